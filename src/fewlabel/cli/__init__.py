@@ -1,0 +1,47 @@
+"""The `fewlabel` command. Each command imports what it needs, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from fewlabel import __version__
+from fewlabel.cli import apply, train
+from fewlabel.errors import FewlabelError
+
+app = typer.Typer(
+    help="A folder of images and a few labels in, an accurate classifier out.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (train.fit, train.pretrain, apply.predict, apply.evaluate, apply.embed, train.demo):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"fewlabel {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="fewlabel")
+    except FewlabelError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        sys.exit(f"Error: {error.strerror or error}: {error.filename or 'while writing'}")
+    except MemoryError:
+        sys.exit("Error: Out of memory. Use fewer images, or a smaller --size.")

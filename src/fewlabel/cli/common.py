@@ -1,0 +1,31 @@
+"""The arguments that several commands share, and their common start."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from fewlabel.progress import Reporter
+
+IMAGES_HELP = "An image, a folder (searched recursively), a table of paths or an array file."
+DATA_HELP = "Class folders, or a table with the columns path and label."
+
+Images = Annotated[Path, Argument(metavar="IMAGES", help=IMAGES_HELP)]
+ModelFolder = Annotated[
+    Path, Argument(metavar="MODEL", help="A folder that fit or pretrain wrote.")
+]
+Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")]
+Seed = Annotated[int, Option(metavar="N", help="The seed of all random choices.")]
+Minutes = Annotated[float | None, Option(metavar="M", help="How long the whole command takes.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result at --out.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Show warnings, but no progress.")]
+
+
+def begin(*, quiet: bool) -> "Reporter":
+    """Set the process up for heavy work."""
+    from fewlabel.engine.hardware import keep_freed_memory
+    from fewlabel.progress import Reporter
+
+    keep_freed_memory()
+    return Reporter(verbose=not quiet)

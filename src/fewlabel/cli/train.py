@@ -1,0 +1,126 @@
+"""The commands that train a model."""
+
+import time
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from fewlabel.cli.common import (
+    DATA_HELP,
+    Device,
+    Images,
+    Minutes,
+    Overwrite,
+    Quiet,
+    Seed,
+    begin,
+)
+from fewlabel.options import Flips, Method, Options
+
+Out = Annotated[Path, Option(metavar="MODEL", help="The model folder to write.")]
+Steps = Annotated[int | None, Option(metavar="N", help="Training steps, in place of --minutes.")]
+Size = Annotated[int | None, Option(metavar="PX", help="The side that images are resized to.")]
+Init = Annotated[Path | None, Option(metavar="MODEL", help="A model folder to start from.")]
+Layers = Annotated[str | None, Option(metavar="NOTATION", help="Such as 64c5-64c5-128f.")]
+Pretraining = Annotated[Method, Option(help="How to pretrain.")]
+Flipping = Annotated[Flips | None, Option(help="Which flips keep an image in its class.")]
+Turns = Annotated[bool | None, Option(help="Whether quarter turns keep an image in its class.")]
+Colour = Annotated[
+    float | None, Option(metavar="S", help="Strength of colour changes: 0 none, 1 strong.")
+]
+
+
+def fit(
+    context: typer.Context,
+    data: Annotated[list[Path], Argument(metavar="DATA...", help=DATA_HELP)],
+    out: Out,
+    unlabeled: Annotated[
+        list[Path] | None, Option(metavar="IMAGES", help="More images to learn from. Repeatable.")
+    ] = None,
+    minutes: Minutes = None,
+    steps: Steps = None,
+    seed: Seed = Options.seed,
+    size: Size = None,
+    device: Device = Options.device,
+    init: Init = None,
+    network: Layers = None,
+    method: Pretraining = Options.method,
+    flips: Flipping = None,
+    turns: Turns = None,
+    colour: Colour = None,
+    alpha: Annotated[float, Option(help="DisturbLabel's noise rate.")] = Options.alpha,
+    dropout: Annotated[float, Option(help="Dropout's rate on the features.")] = Options.dropout,
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
+) -> None:
+    """Train a classifier on a few labels and any unlabeled images.
+
+    Size, flips, turns and colour strength are chosen from the data, unless given.
+    """
+    started, options, reporter = time.monotonic(), _options(context), begin(quiet=quiet)
+    from fewlabel import recipe
+    from fewlabel.data.sources import find_training_data
+    from fewlabel.model_folder import check_destination, save_model
+
+    check_destination(out, overwrite=overwrite)
+    entries = find_training_data(data, None, unlabeled or None, reporter)
+    save_model(recipe.fit(entries, options, reporter, started), out, overwrite=overwrite)
+    reporter.say(f"Saved the classifier in {out}.")
+
+
+def pretrain(
+    context: typer.Context,
+    images: Images,
+    out: Out,
+    minutes: Minutes = None,
+    steps: Steps = None,
+    seed: Seed = Options.seed,
+    size: Size = None,
+    device: Device = Options.device,
+    init: Init = None,
+    network: Layers = None,
+    method: Pretraining = Options.method,
+    flips: Flipping = None,
+    turns: Turns = None,
+    colour: Colour = None,
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
+) -> None:
+    """Learn features from images without labels.
+
+    With no labels to ask, the views use no flips, no turns and medium colour changes, unless given.
+    """
+    started, options, reporter = time.monotonic(), _options(context), begin(quiet=quiet)
+    from fewlabel import recipe
+    from fewlabel.data.sources import find_images
+    from fewlabel.model_folder import check_destination, save_model
+
+    check_destination(out, overwrite=overwrite)
+    entries = find_images(images, reporter, "train")
+    save_model(recipe.pretrain(entries, options, reporter, started), out, overwrite=overwrite)
+    reporter.say(f"Saved the pretrained model in {out}.")
+
+
+def demo(
+    context: typer.Context,
+    minutes: Minutes = None,
+    steps: Steps = None,
+    seed: Seed = Options.seed,
+    device: Device = Options.device,
+) -> None:
+    """Run fit for a minute on a sample of Fashion-MNIST, and print the test accuracy."""
+    started, options, reporter = time.monotonic(), _options(context), begin(quiet=False)
+    from fewlabel.demo import run_demo
+
+    scores = run_demo(
+        options if minutes or steps else replace(options, minutes=1), reporter, started
+    )
+    typer.echo(f"Test accuracy: {scores.accuracy:.1%} on {scores.images:,} images")
+
+
+def _options(context: typer.Context) -> Options:
+    names = {field.name for field in fields(Options)}
+    return Options(**{name: value for name, value in context.params.items() if name in names})

@@ -1,0 +1,69 @@
+"""A list of images that are not decoded yet, with whatever labels they have."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+from PIL import Image
+
+from fewlabel.errors import FewlabelError, counted
+
+Pixels = NDArray[Any]
+Source = Path | Pixels | Image.Image
+Label = str | int | float | bool
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Entry:
+    """One image. `name` is its path, or its place in an array or a list."""
+
+    source: Source
+    name: str
+    label: Label | None = None
+
+
+def natural_key(name: str) -> tuple[list[str | int], str]:
+    """Sort `2` before `10`, and the same way on every system."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+
+
+def class_name(text: str) -> str:
+    """One spelling of a name: macOS stores the accents of folder names as separate letters."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def spelled_two_ways(names: Iterable[str]) -> list[list[str]]:
+    """The groups of names that differ in capitals alone."""
+    spellings = defaultdict(set)
+    for name in names:
+        spellings[name.casefold()].add(name)
+    return [sorted(group) for group in spellings.values() if len(group) > 1]
+
+
+def sorted_classes(labels: Iterable[Label]) -> list[Label]:
+    """The distinct labels: text in natural order, numbers by size."""
+    distinct = set(labels)
+    names = [label for label in distinct if isinstance(label, str)]
+    if not names:
+        return sorted(distinct)
+    if len(names) < len(distinct):
+        raise FewlabelError("The labels mix text and numbers. Give them all as one or the other.")
+    for group in spelled_two_ways(names):
+        raise FewlabelError(
+            f"The classes {' and '.join(map(repr, group))} differ in capitals alone. "
+            "Spell them alike if they are one class, or else rename one."
+        )
+    return [*sorted(names, key=natural_key)]
+
+
+def no_labels(images: int) -> FewlabelError:
+    return FewlabelError(
+        f"Found {counted(images, 'image')}, but no labels. Put each class in a folder of its own, "
+        "or give a table with the columns path and label."
+    )

@@ -1,0 +1,74 @@
+"""The one rule that makes images alike, for training and for prediction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from fewlabel.data.images import Entry, Pixels
+from fewlabel.errors import FewlabelError
+
+_DEPTH_NAMES = {"uint8": "8-bit", "uint16": "16-bit", "float32": "floating-point"}
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    """Images become `size` × `size` × `bands` of `dtype`; `low` then maps to 0 and `high` to 1.
+
+    The range belongs to the whole data set. Values outside it are not clipped.
+    """
+
+    size: int
+    bands: int
+    dtype: str = "uint8"
+    low: float = 0.0
+    high: float = 255.0
+
+    @classmethod
+    def common_to(cls, entries: Sequence[Entry], images: Sequence[Pixels]) -> Self:
+        """The rule that suits these decoded images. Grey goes with colour; nothing else mixes."""
+        kinds: dict[tuple[str, int], int] = {}
+        for place, image in enumerate(images):
+            bands = image.shape[2]
+            kinds.setdefault((image.dtype.name, 3 if bands == 1 else bands), place)
+        if len(kinds) > 1:
+            examples = "; ".join(f"{entries[p].name} is {_kind(images[p])}" for p in kinds.values())
+            raise FewlabelError(
+                f"The images differ in depth or bands: {examples}. Save them all alike."
+            )
+        ((dtype, bands),) = kinds
+        if bands == 3 and all((image == image[..., :1]).all() for image in images):
+            bands = 1
+        rule = cls(size=images[0].shape[0], bands=bands, dtype=dtype)
+        if dtype == "uint8":
+            return rule
+        low = min(0.0, *(float(image.min()) for image in images))
+        high = max(float(image.max()) for image in images)
+        return replace(rule, low=low, high=high if high > low else low + 1)
+
+    def conform(self, image: Pixels) -> Pixels:
+        """A decoded image in this rule's bands. Raises FewlabelError if it is of another kind."""
+        bands = image.shape[2]
+        if image.dtype != self.dtype or (bands != self.bands and {bands, self.bands} != {1, 3}):
+            raise FewlabelError(
+                f"it is {_kind(image)}, but the model takes {_describe(self.dtype, self.bands)}"
+            )
+        if bands == self.bands:
+            return image
+        if bands == 1:
+            return image.repeat(3, axis=2)
+        grey = image @ _LUMA[:, None]
+        return (grey if image.dtype.kind == "f" else grey.round()).astype(image.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.size} px, {_describe(self.dtype, self.bands)}"
+
+
+def _kind(image: Pixels) -> str:
+    return _describe(image.dtype.name, image.shape[2])
+
+
+def _describe(dtype: str, bands: int) -> str:
+    return f"{_DEPTH_NAMES[dtype]} {({1: 'grey', 3: 'RGB'}).get(bands, f'with {bands} bands')}"

@@ -1,0 +1,29 @@
+"""The demo: `fit` on a sample of Fashion-MNIST. LICENSE, beside this file, credits its makers."""
+
+from importlib import resources
+
+import numpy as np
+
+from fewlabel import recipe
+from fewlabel.data.sources import find_labeled, find_training_data
+from fewlabel.engine.hardware import Hardware
+from fewlabel.evaluation import Evaluation, evaluate
+from fewlabel.options import Options
+from fewlabel.progress import Reporter
+
+_LABELS_A_CLASS = 25
+
+
+def run_demo(options: Options, reporter: Reporter, started: float) -> Evaluation:
+    with (resources.files(__name__) / "fashion_mnist.npz").open("rb") as file:
+        sample = dict(np.load(file))
+    labels = np.full(len(sample["train_images"]), None)
+    for index, name in enumerate(sample["classes"]):
+        labels[np.flatnonzero(sample["train_labels"] == index)[:_LABELS_A_CLASS]] = name
+    reporter.say(f"Fashion-MNIST (Zalando Research), with {_LABELS_A_CLASS} labels a class.")
+
+    training = find_training_data(sample["train_images"], labels, None, reporter)
+    model = recipe.fit(training, options, reporter, started)
+    names = sample["classes"][sample["test_labels"]]
+    test = find_labeled(sample["test_images"], names, "test", reporter)
+    return evaluate(model, test, Hardware.choose(options.device).device, reporter)

@@ -1,0 +1,48 @@
+"""Choose the device and the precision."""
+
+import ctypes
+import platform
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+
+from fewlabel.errors import FewlabelError
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """Where to compute, and whether to train in bfloat16. Prediction is always in float32."""
+
+    device: torch.device
+    bfloat16: bool = False
+
+    @classmethod
+    def choose(cls, name: str = "auto") -> Self:
+        """`auto` takes CUDA, then MPS, then the CPU. bfloat16 is used only where it is native."""
+        gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        usable = ["cuda", *gpus] if gpus and torch.cuda.is_available() else []
+        usable += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+        if name not in ("auto", *usable):
+            raise FewlabelError(f"There is no device {name!r} here. Use {', '.join(usable)}.")
+        device = torch.device(usable[0] if name == "auto" else name)
+        if device.type == "cuda":
+            return cls(device, torch.cuda.get_device_capability(device) >= (8, 0))
+        return cls(device, device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
+
+    def __str__(self) -> str:
+        return f"{self.device} in {'bfloat16' if self.bfloat16 else 'float32'}"
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's activations back to the system, to fault them in again.
+
+    This holds for the whole process, so the command calls it and the library does not.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for parameter in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(parameter, 2**29)

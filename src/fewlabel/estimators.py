@@ -1,0 +1,177 @@
+"""The Python API, which follows scikit-learn."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from fewlabel import recipe
+from fewlabel.data.reader import describe
+from fewlabel.data.sources import Images, find_images, find_labeled, find_training_data
+from fewlabel.engine.hardware import Hardware
+from fewlabel.errors import FewlabelError
+from fewlabel.evaluation import Evaluation, evaluate
+from fewlabel.model import Model, Outputs, Prediction
+from fewlabel.model_folder import load_model, save_model
+from fewlabel.options import Flips, Method, Options
+from fewlabel.progress import QUIET, Reporter
+
+PathLike = str | os.PathLike[str]
+
+
+class _Estimator(TransformerMixin, BaseEstimator):
+    model_: Model
+
+    def __init__(
+        self,
+        *,
+        minutes: float | None = None,
+        steps: int | None = None,
+        seed: int = Options.seed,
+        size: int | None = None,
+        device: str = Options.device,
+        init: PathLike | None = None,
+        network: str | None = None,
+        method: Method = Options.method,
+        flips: Flips | None = None,
+        turns: bool | None = None,
+        colour: float | None = None,
+        alpha: float = Options.alpha,
+        dropout: float = Options.dropout,
+        verbose: bool = True,
+    ) -> None:
+        self.minutes, self.steps, self.seed, self.size = minutes, steps, seed, size
+        self.device, self.init, self.network, self.method = device, init, network, method
+        self.flips, self.turns, self.colour = flips, turns, colour
+        self.alpha, self.dropout, self.verbose = alpha, dropout, verbose
+
+    def transform(self, X: Images) -> np.ndarray:
+        """The embedding of each image: (images, width)."""
+        return _complete(self._model.embed(find_images(X, QUIET), self._device, self._reporter))
+
+    def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
+        """Write the model folder. `overwrite` replaces an earlier model, and nothing else."""
+        save_model(self._model, Path(folder).expanduser(), overwrite=overwrite)
+
+    @property
+    def _model(self) -> Model:
+        check_is_fitted(self)
+        return self.model_
+
+    @property
+    def _device(self) -> torch.device:
+        return Hardware.choose(str(self.device)).device
+
+    @property
+    def _reporter(self) -> Reporter:
+        return Reporter(verbose=self.verbose)
+
+    def _options(self) -> Options:
+        options = self.get_params() | {"device": str(self.device)}
+        del options["verbose"]
+        return Options(**options)
+
+
+class Embedder(_Estimator):
+    """Learns features from images without labels, as `fewlabel pretrain` does.
+
+    The parameters are those of `Classifier`; `alpha` and `dropout` have no use without labels.
+
+    Example:
+        >>> features = Embedder(minutes=5).fit("all/").transform("some/")
+    """
+
+    def fit(self, X: Images, y: object = None) -> Self:
+        """Learn from `X`: a path, an array, PIL images, or a list of these. `y` is not used."""
+        started, options = time.monotonic(), self._options()
+        entries = find_images(X, self._reporter, "train")
+        self.model_ = recipe.pretrain(entries, options, self._reporter, started)
+        return self
+
+
+class Classifier(ClassifierMixin, _Estimator):
+    """Learns classes from a few labeled images and any unlabeled ones, as `fewlabel fit` does.
+
+    Images are a path (image, folder, table, array file), an array, PIL images, or a list of these.
+    A parameter that is None is chosen from the data.
+
+    Args:
+        minutes: How long `fit` takes. Or else:
+        steps: The training steps of all stages together.
+        seed: Without `minutes`, one seed on one machine gives one model.
+        size: The side, in pixels, that images are resized to.
+        device: "auto", "cpu", "cuda", "cuda:1" or "mps".
+        init: A model folder to start from, in place of pretraining.
+        network: The layers, in either paper's notation.
+        method: How to pretrain: "contrast" or "surrogate".
+        flips: Which flips the views use: "none", "horizontal", "vertical" or "both".
+        turns: Whether the views use quarter turns.
+        colour: The strength of the views' colour changes: 0 for none, 1 for strong.
+        alpha: DisturbLabel's noise rate.
+        dropout: The share of the features that Dropout removes.
+        verbose: Whether to show progress on standard error.
+
+    Example:
+        >>> model = Classifier(minutes=5).fit("labeled/", unlabeled="all/")
+        >>> model.predict(["a.jpg", "b.jpg"])
+    """
+
+    def fit(self, X: Images, y: Any = None, unlabeled: Images = None) -> Self:
+        """Learn `y`, or without it the labels of X's folders or tables. None in `y` is no label."""
+        started, options = time.monotonic(), self._options()
+        entries = find_training_data(X, y, unlabeled, self._reporter)
+        self.model_ = recipe.fit(entries, options, self._reporter, started)
+        return self
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The classes, in the order of `predict_proba`'s columns."""
+        return np.array(self._model.classes)
+
+    def predict_proba(self, X: Images) -> np.ndarray:
+        """The probability of each class: (images, classes)."""
+        entries = find_images(X, QUIET)
+        return _complete(self._model.probabilities(entries, self._device, self._reporter))
+
+    def predict(self, X: Images) -> np.ndarray:
+        """The class of each image."""
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+    def predict_rows(self, X: Images) -> list[Prediction]:
+        """The rows of `fewlabel predict`: each image's path, label and confidence, or its error."""
+        return self._model.predict(find_images(X, QUIET), self._device, self._reporter)
+
+    def evaluate(self, X: Images, y: Any = None) -> Evaluation:
+        """The scores of `fewlabel evaluate`, against `y` or the labels of X's folders or tables."""
+        entries = find_labeled(X, y, "test", self._reporter)
+        return evaluate(self._model, entries, self._device, self._reporter)
+
+    def score(self, X: Images, y: Any = None) -> float:
+        """The accuracy, from 0 to 1."""
+        return self.evaluate(X, y).accuracy
+
+
+def load(folder: PathLike, *, device: str = "auto") -> Classifier | Embedder:
+    """The model in a folder that `save`, `fewlabel fit` or `fewlabel pretrain` wrote."""
+    model = load_model(Path(folder).expanduser())
+    estimator = Classifier(device=device) if model.classes else Embedder(device=device)
+    known = estimator.get_params()
+    estimator.set_params(**{name: value for name, value in model.settings.items() if name in known})
+    estimator.size, estimator.network = model.preprocessing.size, model.network.notation
+    estimator.model_ = model
+    return estimator
+
+
+def _complete(outputs: Outputs) -> np.ndarray:
+    """An array has no place for an error, and a missing row would shift all after it."""
+    if outputs.failures:
+        raise FewlabelError(
+            f"{describe(outputs.failures)}\nLeave them out, or use predict_rows, which keeps a row "
+            "with the error."
+        )
+    return outputs.values

@@ -1,0 +1,86 @@
+"""Score a classifier against labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from fewlabel.data.images import Entry, Label, no_labels, sorted_classes
+from fewlabel.data.reader import describe
+from fewlabel.errors import counted, some
+from fewlabel.model import Model
+from fewlabel.progress import Reporter
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    """`recall` is None for a class with no images, and `precision` for one never predicted."""
+
+    images: int
+    recall: float | None
+    precision: float | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Shares are from 0 to 1.
+
+    `confusion[i][j]` counts the images of `classes[i]` that were taken for `classes[j]`.
+    `new_classes`, which the model does not know, come last, and their images count as wrong.
+    """
+
+    images: int
+    accuracy: float
+    balanced_accuracy: float
+    per_class: dict[str, ClassScore]
+    classes: list[str]
+    confusion: list[list[int]]
+    new_classes: list[str]
+    left_out: dict[str, str]
+
+
+def evaluate(
+    model: Model, entries: Sequence[Entry], device: torch.device, reporter: Reporter
+) -> Evaluation:
+    labeled = [entry for entry in entries if entry.label is not None]
+    if not labeled:
+        raise no_labels(len(entries))
+    if len(labeled) < len(entries):
+        reporter.warn(f"Left out {counted(len(entries) - len(labeled), 'image')} with no label.")
+    outputs = model.probabilities(labeled, device, reporter)
+    if outputs.failures:
+        reporter.warn(describe(outputs.failures))
+
+    known = [_name(label) for label in model.classes]
+    truth = [_name(entry.label) for entry in outputs.entries]
+    new = [str(name) for name in sorted_classes(set(truth) - set(known))]
+    if new:
+        reporter.warn(f"The model lacks the classes {some(new)}. Their images count as wrong.")
+    classes = known + new
+    places = {name: place for place, name in enumerate(classes)}
+    confusion = np.zeros((len(classes), len(classes)), int)
+    np.add.at(confusion, ([places[name] for name in truth], outputs.values.argmax(axis=1)), 1)
+
+    totals = np.stack([confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)], axis=1)
+    per_class = {
+        name: ClassScore(images, right / images if images else None, right / said if said else None)
+        for name, (right, images, said) in zip(classes, totals.tolist(), strict=True)
+    }
+    return Evaluation(
+        images=len(truth),
+        accuracy=float(confusion.trace() / len(truth)),
+        balanced_accuracy=float(
+            np.mean([score.recall for score in per_class.values() if score.recall is not None])
+        ),
+        per_class=per_class,
+        classes=classes,
+        confusion=confusion.tolist(),
+        new_classes=new,
+        left_out={entry.name: reason for entry, reason in outputs.failures.items()},
+    )
+
+
+def _name(label: Label | None) -> str:
+    """Classes are matched by name, so the number 7 is the folder `7`."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)

@@ -1,0 +1,49 @@
+"""Exemplar-CNN's task, with the classes of one batch at a time."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fewlabel.nets.network import Network
+from fewlabel.views import Views, Windows
+
+_HIDDEN, _PROJECTED = 512, 128
+_VIEWS_A_SEED = 4
+_TEMPERATURE = 0.2
+
+
+class ContrastedViews(nn.Module):
+    """Each seed is a class, whose weights are the features of its other views.
+
+    A class so teaches something the first time that it is seen, where weights of its own would
+    first have to be learned, and memory does not grow with the number of seeds.
+    """
+
+    def __init__(self, network: Network, views: Views, seeds: Windows, *, batch: int) -> None:
+        super().__init__()
+        self.network = network
+        self.head = nn.Sequential(
+            nn.Linear(network.width, _HIDDEN, bias=False),
+            nn.BatchNorm1d(_HIDDEN),
+            nn.ReLU(inplace=True),
+            nn.Linear(_HIDDEN, _PROJECTED),
+        )
+        self._views, self._seeds = views, seeds
+        self._seeds_a_batch = min(batch // _VIEWS_A_SEED, len(seeds))
+
+    def forward(self, rng: np.random.Generator) -> Tensor:
+        chosen = rng.choice(len(self._seeds), self._seeds_a_batch, replace=False)
+        views = self._views.draw(self._seeds[chosen.repeat(_VIEWS_A_SEED)], rng)
+        return contrastive_loss(self.head(self.network(views)).unflatten(0, (len(chosen), -1)))
+
+
+def contrastive_loss(features: Tensor) -> Tensor:
+    """SimCLR's loss (arXiv 2002.05709) over all pairs of a seed's views: (seeds, views, width)."""
+    seeds, views, _ = features.shape
+    directions = functional.normalize(features.flatten(0, 1).float())
+    scores = (directions @ directions.T).float() / _TEMPERATURE
+    siblings = scores.view(seeds, views, seeds, views).diagonal(dim1=0, dim2=2)
+    to_siblings = (siblings.sum() - scores.trace()) / (seeds * views * (views - 1))
+    itself = torch.eye(len(scores), dtype=torch.bool, device=scores.device)
+    return scores.masked_fill(itself, -torch.inf).logsumexp(dim=1).mean() - to_siblings

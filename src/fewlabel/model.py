@@ -1,0 +1,109 @@
+"""A trained model, and applying it to images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fewlabel.data.images import Entry, Label
+from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.data.reader import Failures, none_readable, read_in_parts
+from fewlabel.errors import FewlabelError
+from fewlabel.nets.network import Network
+from fewlabel.progress import Reporter
+from fewlabel.views import scaled_batches
+
+
+class Head(nn.Sequential):
+    """From a network's features to the scores of the classes."""
+
+    def __init__(self, width: int, classes: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm1d(width, affine=False)
+        self.dropout = nn.Dropout(dropout)
+        self.linear = nn.Linear(width, classes)
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """A row of `values` for each of `entries`, and the images that could not be used."""
+
+    values: np.ndarray
+    entries: list[Entry]
+    failures: Failures
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """An image's class, or else the `error` that kept it from having one."""
+
+    path: str
+    label: Label | None = None
+    confidence: float | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """All that a model folder holds. A pretrained model has no head and no classes."""
+
+    preprocessing: Preprocessing
+    network: Network
+    head: Head | None = None
+    classes: list[Label] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    def layers(self) -> nn.ModuleDict:
+        return nn.ModuleDict({"network": self.network} | ({"head": self.head} if self.head else {}))
+
+    def embed(self, entries: Sequence[Entry], device: torch.device, reporter: Reporter) -> Outputs:
+        return self._apply(self.network, entries, device, reporter)
+
+    def probabilities(
+        self, entries: Sequence[Entry], device: torch.device, reporter: Reporter
+    ) -> Outputs:
+        if self.head is None:
+            raise FewlabelError(
+                "This model is pretrained only, so it has no classes. "
+                "Give it labels with: fewlabel fit DATA --init MODEL --out CLASSIFIER"
+            )
+        classifier = nn.Sequential(self.network, self.head, nn.Softmax(dim=1))
+        return self._apply(classifier, entries, device, reporter)
+
+    def predict(
+        self, entries: Sequence[Entry], device: torch.device, reporter: Reporter
+    ) -> list[Prediction]:
+        """One prediction for each of `entries`, in order."""
+        outputs = self.probabilities(entries, device, reporter)
+        found = {
+            entry: Prediction(entry.name, error=why) for entry, why in outputs.failures.items()
+        }
+        best = zip(outputs.values.argmax(axis=1), outputs.values.max(axis=1).tolist(), strict=True)
+        for entry, (index, confidence) in zip(outputs.entries, best, strict=True):
+            found[entry] = Prediction(entry.name, self.classes[index], confidence)
+        return [found[entry] for entry in entries]
+
+    def _apply(
+        self, module: nn.Module, entries: Sequence[Entry], device: torch.device, reporter: Reporter
+    ) -> Outputs:
+        values, read = [], []
+        failures: Failures = {}
+        for part in read_in_parts(entries, self.preprocessing, reporter):
+            if part.entries:
+                pixels = torch.from_numpy(part.pixels).to(device)
+                values.append(outputs_of(module.to(device), pixels, self.preprocessing))
+            read += part.entries
+            failures |= part.failures
+        if not read:
+            raise none_readable(failures)
+        return Outputs(torch.cat(values).numpy(), read, failures)
+
+
+@torch.no_grad()
+def outputs_of(module: nn.Module, pixels: Tensor, rule: Preprocessing) -> Tensor:
+    """What `module`, in eval mode, gives for stored images. The result is on the CPU."""
+    module.eval()
+    return torch.cat([module(batch).cpu() for batch in scaled_batches(pixels, rule)])

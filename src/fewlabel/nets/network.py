@@ -1,0 +1,45 @@
+"""A network built from its notation."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from fewlabel.nets.layers import InputLayer
+from fewlabel.nets.notation import build_layers
+
+
+class Network(nn.Module):
+    """Takes images, (n, bands, height, width), to (n, `width`) values: its last maps' means.
+
+    Example:
+        >>> Network("64c5-64c5-128f", bands=3, size=32)(torch.rand(4, 3, 96, 96)).shape
+        torch.Size([4, 128])
+    """
+
+    def __init__(self, notation: str, *, bands: int, size: int) -> None:
+        super().__init__()
+        self.notation, self.size = notation, size
+        layers, self.width = build_layers(notation, bands, size)
+        self.layers = nn.Sequential(*layers)
+        self.to(memory_format=torch.channels_last)
+
+    @torch.no_grad()
+    def measure_inputs(self, images: Tensor) -> None:
+        """Fit the first layers (Mean, Std, White) to a sample of the images."""
+        for layer in self.layers:
+            if not isinstance(layer, InputLayer):
+                break
+            layer.measure(images)
+            images = layer(images)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.layers(images.contiguous(memory_format=torch.channels_last)).mean(dim=(2, 3))
+
+    def maps(self, images: Tensor) -> Iterator[Tensor]:
+        """The response of each hidden layer, after its pooling and ReLU."""
+        maps = images.contiguous(memory_format=torch.channels_last)
+        for layer in self.layers:
+            maps = layer(maps)
+            if isinstance(layer, nn.ReLU):
+                yield maps

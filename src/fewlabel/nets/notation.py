@@ -1,0 +1,142 @@
+"""Build a network from its description in either paper's notation.
+
+DisturbLabel writes `[C5(S1P2)@32-MP3(S2)]-FC64-D0.5-FC10`, and Exemplar-CNN `64c5-64c5-128f`.
+docs/networks.md lists the layers.
+"""
+
+import math
+import re
+from collections.abc import Callable
+
+from torch import nn
+
+from fewlabel.errors import FewlabelError
+from fewlabel.nets.convolution import Convolution
+from fewlabel.nets.layers import Dense, Standardise, SubtractMean, Whiten
+
+MOST_WEIGHTS = 200_000_000
+
+_COUNT = r"([1-9]\d{0,5})"
+_EXEMPLAR = re.compile(r"(\d+c\d+-)+\d+f")
+
+
+def build_layers(notation: str, bands: int, size: int) -> tuple[list[nn.Module], int]:
+    """The layers for images of `bands` × `size` × `size`, and the channels that they put out."""
+    text = re.sub(r"[\s\[\]]", "", notation)
+    words = _from_exemplar(text) if _EXEMPLAR.fullmatch(text) else text.split("-")
+    builder = _Builder(bands, size)
+    for word in words:
+        for pattern, add in _LAYERS.items():
+            if match := re.fullmatch(pattern, word):
+                add(builder, *(float(n) if "." in n else int(n) for n in match.groups("0")))
+                break
+        else:
+            raise FewlabelError(
+                f"{word!r} in the network {notation!r} is not a layer. Layers look like "
+                "C5(S1P2)@32, MP3(S2), BN, FC64 and D0.5, or the whole like 64c5-64c5-128f."
+            )
+    if not builder.weights:
+        raise FewlabelError(f"The network {notation!r} has no C or FC layer, so nothing to train.")
+    if not words[-1].startswith("FC"):  # a closing FC layer gives the scores
+        builder.activate()
+    return builder.layers, builder.channels
+
+
+def _from_exemplar(text: str) -> list[str]:
+    *convolutions, dense = text.split("-")
+    words = ["Mean"]
+    for place, convolution in enumerate(convolutions):
+        channels, kernel = convolution.split("c")
+        words += [f"C{kernel}(S1P{int(kernel) // 2})@{channels}", *["MP2(S2)"] * (place < 2)]
+    return [*words, f"FC{dense[:-1]}", "D0.5"]
+
+
+class _Builder:
+    """Appends layers, and follows the shape of the maps.
+
+    The ReLU of a C or FC layer waits until after any pooling and batch normalisation. Pooling
+    first gives the same result from a quarter of the values.
+    """
+
+    def __init__(self, bands: int, size: int) -> None:
+        self.layers: list[nn.Module] = []
+        self.channels, self.side = bands, size
+        self.weights = 0
+        self._unactivated: nn.Conv2d | None = None
+
+    def activate(self) -> None:
+        if self._unactivated:
+            self.layers.append(nn.ReLU(inplace=True))
+        self._unactivated = None
+
+    def append(self, layer: nn.Module) -> None:
+        self.activate()
+        self.layers.append(layer)
+
+    def convolution(self, kernel: int, stride: int, padding: int, outputs: int) -> None:
+        self._resize((self.side + 2 * padding - kernel) // stride + 1, f"C{kernel}")
+        self._count(kernel, outputs)
+        if stride == 1:
+            self._add_trained(Convolution(self.channels, outputs, kernel, padding))
+        else:
+            self._add_trained(nn.Conv2d(self.channels, outputs, kernel, stride, padding))
+
+    def dense(self, outputs: int) -> None:
+        self._count(self.side, outputs)
+        self._add_trained(Dense(self.channels, outputs, self.side))
+        self.side = 1
+
+    def pool(self, kernel: int, stride: int) -> None:
+        # Rounded up, but no window starts outside the map.
+        windows = min(math.ceil((self.side - kernel) / stride) + 1, math.ceil(self.side / stride))
+        self._resize(windows, f"MP{kernel}")
+        self.layers.append(nn.MaxPool2d(kernel, stride, ceil_mode=True))
+
+    def global_pool(self) -> None:
+        self.side = 1
+        self.layers.append(nn.AdaptiveMaxPool2d(1))
+
+    def batch_norm(self) -> None:
+        if self._unactivated:
+            self._unactivated.bias = None  # the normalisation would cancel it
+        self.layers.append(nn.BatchNorm2d(self.channels))
+
+    def whiten(self, patch: int) -> None:
+        self._count(patch, self.channels * patch**2)
+        self.append(Whiten(self.channels, patch))
+        self.channels, self.side = self.channels * patch**2, math.ceil(self.side / patch)
+
+    def cross_map_norm(self) -> None:
+        # The paper makes the neighbourhood grow with the logarithm of the number of maps.
+        self.append(nn.LocalResponseNorm(int(math.log2(self.channels)) | 1))
+
+    def _add_trained(self, layer: nn.Conv2d) -> None:
+        self.append(layer)
+        self.channels, self._unactivated = layer.out_channels, layer
+
+    def _resize(self, side: int, layer: str) -> None:
+        if side < 1:
+            raise FewlabelError(
+                f"The network's maps are down to {self.side} px before {layer}, which is too "
+                "small. Use a larger size, or fewer layers."
+            )
+        self.side = side
+
+    def _count(self, kernel: int, outputs: int) -> None:
+        self.weights += self.channels * kernel**2 * outputs
+        if self.weights > MOST_WEIGHTS:
+            raise FewlabelError(f"The network has over {MOST_WEIGHTS:,} weights. Make it smaller.")
+
+
+_LAYERS: dict[str, Callable[..., None]] = {
+    rf"C{_COUNT}\(S{_COUNT}P(\d)?\)@{_COUNT}": _Builder.convolution,
+    rf"FC{_COUNT}": _Builder.dense,
+    rf"MP{_COUNT}\(S{_COUNT}\)": _Builder.pool,
+    r"MPS\(S1\)": _Builder.global_pool,
+    r"D(0\.\d+|0)": lambda builder, rate: builder.append(nn.Dropout(rate)),
+    r"BN": _Builder.batch_norm,
+    r"LRN": _Builder.cross_map_norm,
+    r"Mean": lambda builder: builder.append(SubtractMean(builder.channels, builder.side)),
+    r"Std": lambda builder: builder.append(Standardise(builder.channels)),
+    r"White([1-8])": _Builder.whiten,
+}

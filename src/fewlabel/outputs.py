@@ -1,0 +1,81 @@
+"""Write results whole or not at all, and never over the user's files."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fewlabel.errors import FewlabelError, some
+
+# What a file manager leaves in any folder that it has shown.
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+def check_file(path: Path, *, overwrite: bool) -> None:
+    """Refuse a file that may not or cannot be written."""
+    if path.is_dir():
+        raise FewlabelError(f"{path} is a folder. Name a file to write.")
+    if path.exists() and not path.is_file():
+        raise FewlabelError(f"{path} is not an ordinary file. Name a file to write.")
+    _check(path, taken=path.exists(), overwrite=overwrite)
+
+
+def check_folder(path: Path, own_files: Collection[str], *, overwrite: bool) -> None:
+    """Refuse a folder that holds anything but `own_files`, or that cannot be written."""
+    if path.exists() and not path.is_dir():
+        raise FewlabelError(f"{path} already exists and is not a folder. Choose another name.")
+    if path.resolve() == Path.cwd():
+        raise FewlabelError(f"{path} is the current folder. Name a new folder inside it.")
+    found = {entry.name for entry in path.iterdir()} - _LITTER if path.exists() else set()
+    if found and found != set(own_files):
+        raise FewlabelError(
+            f"{path} already exists and holds files that are not fewlabel's to replace "
+            f"({some(sorted(found - set(own_files) or found))}). Choose another folder."
+        )
+    _check(path, taken=bool(found), overwrite=overwrite)
+
+
+def _check(path: Path, *, taken: bool, overwrite: bool) -> None:
+    if taken and not overwrite:
+        raise FewlabelError(
+            f"{path} already exists. Choose another name, or replace it with --overwrite "
+            "(in Python, overwrite=True)."
+        )
+    nearest = next(folder for folder in path.resolve().parents if folder.exists())
+    try:
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise FewlabelError(
+            f"Cannot write in {nearest}: {error.strerror}. Choose another place."
+        ) from error
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Yield a scratch path; the file or folder made there then takes the place of `path`."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".fewlabel-") as scratch:
+        draft = Path(scratch, path.name)
+        yield draft
+        for file in draft.iterdir() if draft.is_dir() else [draft]:
+            with file.open("rb+") as written:
+                os.fsync(written.fileno())
+        if path.is_dir():
+            _replace_folder(draft, path)
+        else:
+            draft.replace(path)
+
+
+def _replace_folder(draft: Path, path: Path) -> None:
+    # No portable call swaps two folders. The old one waits in sight, where a kill leaves it whole.
+    previous = path.with_name(f"{path.name}.previous-{os.getpid()}")
+    try:
+        path.rename(previous)
+        draft.rename(path)
+    finally:
+        if not path.exists():
+            previous.rename(path)
+    shutil.rmtree(previous)

@@ -1,0 +1,110 @@
+"""Find out from the labels which changes leave an image in its class.
+
+A ridge classifier on the maps of one untrained layer is scored, leaving one out, on the labeled
+images as they are and as changed. A change that costs it much is one that the classes depend on.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fewlabel.methods.ridge import Ridge
+from fewlabel.nets.network import Network
+from fewlabel.options import Flips, Options
+from fewlabel.views import Transformations, Views, Windows
+from fewlabel.views.windows import Indices
+
+_JUDGE = "Std-White2-C3(S1P1)@64-MP2(S2)"
+_JUDGE_SIZE = 32
+_GRID = 4  # coarse enough for a few labels, fine enough to tell up from down
+
+# The share of the judge's skill that a change may cost, and the t-statistic of one class's loss.
+_FLIP_COST, _COLOUR_COST = 0.22, 0.06
+_CLASS_EVIDENCE = 5.0
+_COLOURS = (1.0, 0.7, 0.5, 0.3, 0.15)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Invariances:
+    """The changes that the views use. The defaults are for when no labels can tell."""
+
+    flips: Flips = "none"
+    turns: bool = False
+    colour: float = 0.5
+
+    def overridden_by(self, options: Options) -> "Invariances":
+        given = {name: getattr(options, name) for name in vars(self)}
+        return replace(self, **{name: value for name, value in given.items() if value is not None})
+
+    def transformations(self) -> Transformations:
+        strength = self.colour
+        return Transformations(
+            flip_horizontal=self.flips in ("horizontal", "both"),
+            flip_vertical=self.flips in ("vertical", "both"),
+            turns=bool(self.turns),
+            pca=(2**-strength, 2**strength),
+            brightness=(1.5**-strength, 1.5**strength),
+            hue=0.1 * strength,
+            grey=0.2 * strength**2,
+        )
+
+    def __str__(self) -> str:
+        flips = {"none": "no", "both": "horizontal and vertical"}.get(self.flips, self.flips)
+        turns = "quarter turns" if self.turns else "no quarter turns"
+        return f"{flips} flips, {turns}, colour strength {self.colour:g}"
+
+
+@torch.no_grad()
+def invariances_of(
+    views: Views, images: Indices, labels: Indices, rng: np.random.Generator
+) -> Invariances:
+    """The flips, turns and colour strength that these labeled images of `views` allow."""
+
+    def draw(colour: float) -> Tensor:
+        changes = Invariances(colour=colour).transformations()
+        return replace(views, changes=changes, size=_JUDGE_SIZE).draw(Windows.whole(images), rng)
+
+    plain = draw(colour=0).cpu()
+    skill_on = _judge(plain, torch.from_numpy(labels))
+    skill = skill_on(plain)
+    if skill.mean() <= 2 * skill.std() / len(skill) ** 0.5:
+        return Invariances()  # no better than chance, so it cannot tell what does harm
+
+    def harmless(changed: Tensor, most_cost: float) -> bool:
+        cost = skill - skill_on(changed.cpu())
+        counts = np.bincount(labels)
+        by_class = np.bincount(labels, cost) / counts
+        # Two classes among many, such as 6 and 9, may be all that depend on a change.
+        hurt = (by_class > _CLASS_EVIDENCE * cost.std() / counts**0.5) & (by_class > 2 * most_cost)
+        return cost.mean() <= most_cost * skill.mean() and not hurt.any()
+
+    horizontal, vertical = (harmless(plain.flip(axis), _FLIP_COST) for axis in (3, 2))
+    flips: tuple[Flips, ...] = ("none", "horizontal", "vertical", "both")
+    return Invariances(
+        flips=flips[horizontal + 2 * vertical],
+        turns=all(harmless(plain.rot90(turns, (2, 3)), _FLIP_COST) for turns in (1, 2)),
+        colour=next((colour for colour in _COLOURS if harmless(draw(colour), _COLOUR_COST)), 0.0),
+    )
+
+
+def _judge(images: Tensor, labels: Tensor) -> Callable[[Tensor], np.ndarray]:
+    """A function that scores versions of `images`: 1 if the true class ranks first, -1 if last."""
+    network = Network(_JUDGE, bands=images.shape[1], size=_JUDGE_SIZE)
+    network.measure_inputs(images)
+
+    def features(version: Tensor) -> Tensor:
+        return functional.adaptive_avg_pool2d(next(network.maps(version)), _GRID).flatten(1)
+
+    known = features(images)
+    ridge = Ridge(known, labels, population=known)
+
+    def skill_on(version: Tensor) -> np.ndarray:
+        scores = ridge.held_out_scores(features(version))
+        lead = scores.gather(1, labels[:, None]) - scores
+        return (lead.sign().sum(dim=1) / (scores.shape[1] - 1)).numpy()
+
+    return skill_on

@@ -1,0 +1,141 @@
+"""`fit` and `pretrain`, from a list of images to a model."""
+
+import time
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fewlabel.data.images import Entry
+from fewlabel.data.reader import ImageSet
+from fewlabel.engine.budget import Budget
+from fewlabel.engine.hardware import Hardware
+from fewlabel.engine.loop import Trainer
+from fewlabel.errors import FewlabelError, counted, some
+from fewlabel.model import Model
+from fewlabel.model_folder import load_model
+from fewlabel.nets.network import Network
+from fewlabel.options import Options
+from fewlabel.progress import Reporter
+from fewlabel.recipe import plan
+from fewlabel.recipe.intake import Labels, read_for_training
+from fewlabel.recipe.invariances import Invariances, invariances_of
+from fewlabel.recipe.stages import Stages
+from fewlabel.views import Transformations, Views
+
+_LABELS_FOR_INVARIANCES = 500
+_SECONDS_TO_FINISH = 1.0
+
+
+def pretrain(entries: list[Entry], options: Options, reporter: Reporter, started: float) -> Model:
+    """Learn features without labels. `minutes` count from `started`, a `time.monotonic`."""
+    job = _Job.prepare(entries, options, reporter, started)
+    count = len(job.images.entries)
+    if count < 2:
+        raise FewlabelError("Found only one image. Pretraining tells images apart, so needs more.")
+    stages, settings = job.stages(Invariances())
+    steps = stages.pretrain(job.budget(plan.pretraining_steps(count)))
+    return Model(
+        preprocessing=job.images.preprocessing,
+        network=stages.network,
+        settings=settings | {"pretraining_steps": steps},
+    )
+
+
+def fit(entries: list[Entry], options: Options, reporter: Reporter, started: float) -> Model:
+    """Pretrain on all the images, and then learn the labels of those that have one."""
+    listed = Labels.of(entries)
+    if options.init and len(listed.images) < len(entries):
+        reporter.warn(
+            "With --init, fit does not pretrain again, so it leaves out the unlabeled images. "
+            "To learn from them, run pretrain --init first."
+        )
+        entries = [entries[row] for row in listed.images]
+    job = _Job.prepare(entries, options, reporter, started)
+    if lost := set(listed.classes) - {entry.label for entry in job.images.entries}:
+        raise FewlabelError(
+            f"No image of {some(sorted(map(repr, lost)))} could be used; see above."
+        )
+    labels = Labels.of(job.images.entries)
+    count, labeled = len(job.images.entries), len(labels.images)
+    reporter.say(f"Found {labels}; and {counted(count - labeled, 'unlabeled image')}.")
+
+    with job.trainer.seeded("Invariances") as rng:
+        few = labels.at_most(_LABELS_FOR_INVARIANCES, rng)
+        stages, settings = job.stages(invariances_of(job.views, few.images, few.indices, rng))
+
+    first = plan.pretraining_steps(count) if count > labeled else 0
+    second = plan.supervised_steps(labeled)
+    budget = job.budget(first + second)
+    steps = stages.pretrain(budget.first(first / (first + second))) if first else 0
+    head, last_steps = stages.learn_labels(
+        labels, budget.after(steps), pretrained=bool(steps or job.start)
+    )
+    settings |= {"alpha": options.alpha, "dropout": options.dropout}
+    return Model(
+        preprocessing=job.images.preprocessing,
+        network=stages.network,
+        head=head,
+        classes=labels.classes,
+        settings=settings | {"pretraining_steps": steps, "label_steps": last_steps},
+    )
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What both commands begin with: the images on the device, and the time that is left."""
+
+    options: Options
+    trainer: Trainer
+    start: Model | None
+    images: ImageSet
+    views: Views
+    deadline: float | None
+
+    @classmethod
+    def prepare(
+        cls, entries: list[Entry], options: Options, reporter: Reporter, started: float
+    ) -> "_Job":
+        hardware = Hardware.choose(options.device)
+        start = load_model(Path(options.init).expanduser()) if options.init else None
+        before_reading = time.monotonic()
+        images = read_for_training(entries, options.size, start, reporter)
+        reading = time.monotonic() - before_reading
+        deadline = None
+        if options.minutes:
+            deadline = started + 60 * options.minutes - _SECONDS_TO_FINISH
+            if reading > 60 * options.minutes / 3:
+                reporter.say(
+                    f"Reading took {reading:.0f} s, over a third of the time: adding that."
+                )
+                deadline += reading
+        rule = images.preprocessing
+        pixels = torch.from_numpy(images.pixels).to(hardware.device)
+        views = Views(pixels, rule, Transformations(), rule.size)
+        trainer = Trainer(hardware=hardware, seed=options.seed, reporter=reporter)
+        return cls(options, trainer, start, images, views, deadline)
+
+    def budget(self, default_steps: int) -> Budget:
+        if self.deadline:
+            return Budget(deadline=self.deadline)
+        return Budget(steps=self.options.steps or default_steps)
+
+    def stages(self, invariances: Invariances) -> tuple[Stages, dict[str, Any]]:
+        """The stages, with the user's options over `invariances`, and the settings to save."""
+        options = self.options
+        invariances = invariances.overridden_by(options)
+        self.trainer.reporter.say(f"Training on {self.trainer.hardware}. Views use {invariances}.")
+        views = replace(self.views, changes=invariances.transformations())
+        network = self.start.network if self.start else self._new_network()
+        settings = {"seed": options.seed, "minutes": options.minutes, "method": options.method}
+        stages = Stages(self.trainer, network.to(self.trainer.hardware.device), views, options)
+        return stages, settings | asdict(invariances) | {"turns": bool(invariances.turns)}
+
+    def _new_network(self) -> Network:
+        rule = self.views.rule
+        notation = self.options.network or plan.default_network(rule.size)
+        with self.trainer.seeded("Network"):
+            network = Network(notation, bands=rule.bands, size=plan.pretraining_view(rule.size))
+        network.measure_inputs(self.views.sample().cpu())
+        return network

@@ -1,0 +1,112 @@
+"""The augmentation engine: whole images in, a batch of views out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.views import colour, geometry
+from fewlabel.views.transformations import Floats, Transformations
+from fewlabel.views.windows import Windows
+
+# Pixels that one CPU thread takes through all the stages while they stay in its cache.
+_PIXELS_IN_CACHE = 2**17
+_SAMPLE_VALUES = 2**20
+
+
+def scaled(pixels: Tensor, rule: Preprocessing) -> Tensor:
+    """Stored images, (n, size, size, bands), as a network takes them: (n, bands, size, size)."""
+    return (pixels.permute(0, 3, 1, 2).float() - rule.low) / (rule.high - rule.low)
+
+
+def scaled_batches(pixels: Tensor, rule: Preprocessing) -> Iterator[Tensor]:
+    """The same, in even batches of a size that suits the device."""
+    at_a_time = _PIXELS_IN_CACHE * (4 if pixels.is_cpu else 32)
+    batches = min(len(pixels), 1 + pixels[..., 0].numel() // at_a_time)
+    return (scaled(batch, rule) for batch in pixels.tensor_split(batches))
+
+
+def take(pixels: Tensor, indices: np.ndarray) -> Tensor:
+    """`pixels[indices]`, moved as bytes, since not every device can index 16-bit pixels."""
+    rows = pixels.view(torch.uint8).index_select(0, to_device(indices, pixels.device))
+    return rows.view(pixels.dtype)
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """Send numbers to the device without waiting for the work that it has queued."""
+    tensor = torch.from_numpy(array.astype(np.float32) if array.dtype.kind == "f" else array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
+@dataclass(frozen=True)
+class Views:
+    """Cuts transformed views of `size` pixels from `pixels`, (images, side, side, bands).
+
+    A view is a function of its window and of a row of uniform random numbers, so it can be made
+    again and need never be stored. The few numbers that describe it are worked out in NumPy, and
+    are the same for every device; the pixels are worked on where they lie.
+    """
+
+    pixels: Tensor
+    rule: Preprocessing
+    changes: Transformations
+    size: int
+
+    @property
+    def random_numbers(self) -> int:
+        """How many random numbers a view takes."""
+        return geometry.RANDOM_NUMBERS + colour.RANDOM_NUMBERS + self.rule.bands
+
+    def sample(self) -> Tensor:
+        """Unchanged images from all over the set, for statistics."""
+        stride = 1 + self.pixels.numel() // _SAMPLE_VALUES
+        return scaled(self.pixels[::stride], self.rule)
+
+    def draw(self, windows: Windows, rng: np.random.Generator) -> Tensor:
+        """A fresh view of each window."""
+        return self.cut(windows, rng.random((len(windows), self.random_numbers)))
+
+    def cut(self, windows: Windows, uniform: Floats) -> Tensor:
+        """The views, (windows, bands, size, size), that these random numbers stand for."""
+        geometry_u, colour_u = np.split(uniform, [geometry.RANDOM_NUMBERS], axis=1)
+        maps = geometry.affine_maps(self.changes, windows, geometry_u)
+        source_sizes = geometry.source_sizes(maps, self.rule.size, self.size)
+        matrix, offset = colour.colour_maps(self.changes, self._colours, colour_u)
+        # The scaling to 0..1 rides along in the colour matrix.
+        matrix = matrix / (self.rule.high - self.rule.low)
+        offset = offset - matrix.sum(axis=2, keepdims=True) * self.rule.low
+        curves = colour.tone_curves(self.changes, colour_u)
+
+        device = self.pixels.device
+        views = torch.empty(len(windows), self.rule.bands, self.size**2, device=device)
+        send = partial(to_device, device=device)
+        # Pixel positions need more digits than the bfloat16 that the caller may be training in.
+        with torch.autocast(device.type, enabled=False):
+            for source_size, rows in self._parts(source_sizes):
+                pixels = take(self.pixels, windows.images[rows])
+                part = geometry.warp(pixels, send(maps[rows]), source_size, self.size)
+                part = torch.baddbmm(send(offset[rows]), send(matrix[rows]), part.flatten(2))
+                if self.rule.bands == 3 and self.changes.changes_tone:
+                    colour.change_tone(part, send(curves[rows]))
+                views.index_copy_(0, send(rows), part)
+        return views.unflatten(2, (self.size, self.size))
+
+    @cached_property
+    def _colours(self) -> colour.PrincipalColours:
+        return colour.PrincipalColours.of(self.sample())
+
+    def _parts(self, source_sizes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """The views that can be made together, with the source size that they share."""
+        at_a_time = max(1, _PIXELS_IN_CACHE * torch.get_num_threads() // self.size**2)
+        for source_size in np.unique(source_sizes).tolist():
+            rows = np.flatnonzero(source_sizes == source_size)
+            for part in np.array_split(
+                rows, -(-len(rows) // at_a_time) if self.pixels.is_cpu else 1
+            ):
+                yield source_size, part

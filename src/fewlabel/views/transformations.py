@@ -1,0 +1,67 @@
+"""Which transformations the views use, and how strongly."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fewlabel.errors import FewlabelError
+
+Floats = NDArray[np.float64]
+Factors = tuple[float, float]
+UNCHANGED: Factors = (1.0, 1.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transformations:
+    """Ranges of random changes. Each default changes nothing.
+
+    A pair is a range of factors, drawn log-uniformly. A number bounds a change to either side.
+    `hue`, `grey`, `power`, `gain` and `offset` apply to RGB images alone.
+    """
+
+    crop: Factors = UNCHANGED  # share of the window's side that is kept, anywhere inside it
+    shift: float = 0.0  # share of the window's side
+    scale: Factors = UNCHANGED  # magnification
+    stretch: Factors = UNCHANGED  # width over height of the part shown
+    rotation: float = 0.0  # degrees
+    flip_horizontal: bool = False
+    flip_vertical: bool = False
+    turns: bool = False  # quarter turns
+
+    pca: Factors = UNCHANGED  # one for each principal component of the set of all pixels
+    brightness: Factors = UNCHANGED  # the same for every band
+    hue: float = 0.0  # share of the colour circle
+    grey: float = 0.0  # chance of losing all colour
+    power: Factors = UNCHANGED  # saturation and value each become gain * x ** power + offset
+    gain: Factors = UNCHANGED
+    offset: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not (0 < value[0] <= value[1] if isinstance(value, tuple) else value >= 0):
+                raise FewlabelError(f"{name} is {value}; it must be positive, and a range rising.")
+
+    @classmethod
+    def exemplar(cls) -> Self:
+        """The four of Dosovitskiy et al., arXiv 1312.5242, section 2.1."""
+        return cls(shift=0.25, scale=(0.7, 1.4), pca=(0.5, 2.0), power=(0.25, 4.0))
+
+    @classmethod
+    def exemplar_journal(cls) -> Self:
+        """Those, and what arXiv 1406.6909 adds."""
+        return replace(cls.exemplar(), rotation=20.0, gain=(0.7, 1.4), offset=0.1, hue=0.1)
+
+    @property
+    def changes_tone(self) -> bool:
+        return (self.power, self.gain, self.offset) != (UNCHANGED, UNCHANGED, 0.0)
+
+
+def log_uniform(factors: Factors, uniform: Floats) -> Floats:
+    low, high = factors
+    return low * (high / low) ** uniform
+
+
+def symmetric(bound: float | Floats, uniform: Floats) -> Floats:
+    return bound * (2 * uniform - 1)

@@ -1,0 +1,39 @@
+import pytest
+from samples import write_classes
+
+import fewlabel
+from fewlabel.cli import main
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    """Class folders in train/ and test/, of images that a few steps can tell apart."""
+    root = tmp_path_factory.mktemp("data")
+    write_classes(root / "train", each=8, seed=0)
+    write_classes(root / "test", each=5, seed=1)
+    return root
+
+
+@pytest.fixture(scope="session")
+def classifier(data):
+    return fewlabel.Classifier(steps=30, verbose=False).fit(data / "train")
+
+
+@pytest.fixture(scope="session")
+def model(classifier, tmp_path_factory):
+    """The folder of `classifier`."""
+    folder = tmp_path_factory.mktemp("models") / "model"
+    classifier.save(folder)
+    return folder
+
+
+@pytest.fixture
+def run(capsys):
+    """Run the command in this process, and return its exit code or message, stdout and stderr."""
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run

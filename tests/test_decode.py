@@ -1,0 +1,133 @@
+"""However an image was saved, it gives the pixels of the clean file, or the cause."""
+
+import imagecodecs
+import numpy as np
+import pillow_heif
+import pytest
+import tifffile
+from PIL import Image
+from samples import noise, write_image
+
+from fewlabel import FewlabelError
+from fewlabel.data.decode import decode
+
+RGB = noise(20, 20, 3)
+SMOOTH = np.asarray(Image.fromarray(noise(3, 3, 3)).resize((40, 40), Image.Resampling.BILINEAR))
+
+
+def pixels(source, size=20):
+    return decode(source, size)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.png", {}),
+        ("a.bmp", {}),
+        ("a.webp", {"lossless": True}),
+        ("a.tif", {"compression": "tiff_lzw"}),
+        ("png.JPG", {"format": "PNG"}),
+    ],
+)
+def test_lossless_formats(tmp_path, name, options):
+    assert np.array_equal(pixels(write_image(tmp_path / name, RGB, **options)), RGB)
+
+
+def test_lossy_formats(tmp_path):
+    pillow_heif.from_pillow(Image.fromarray(SMOOTH)).save(tmp_path / "a.heic", quality=95)
+    for name in ("a.jpg", "a.gif"):
+        write_image(tmp_path / name, SMOOTH, quality=95)
+    for name in ("cmyk.jpg", "cmyk.tif"):
+        Image.fromarray(SMOOTH).convert("CMYK").save(tmp_path / name)
+    Image.fromarray(SMOOTH).quantize().save(tmp_path / "palette.tif")
+    for path in tmp_path.iterdir():
+        assert np.abs(pixels(path, 40) - SMOOTH.astype(int)).mean() < 5, path.name
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif"])
+def test_exif_orientation_is_applied(tmp_path, suffix):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    path = write_image(tmp_path / f"a{suffix}", np.rot90(SMOOTH).copy(), exif=exif)
+    assert np.abs(pixels(path, 40) - SMOOTH.astype(int)).mean() < 5
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_transparency_is_over_white(tmp_path, suffix):
+    alpha = np.repeat([0, 255], 200).reshape(20, 20, 1).astype(np.uint8)
+    path = write_image(tmp_path / f"a{suffix}", np.dstack([RGB, alpha]))
+    assert np.array_equal(pixels(path), np.where(alpha, RGB, 255))
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_one_bit_images_are_black_and_white(tmp_path, suffix):
+    mask = RGB[:, :, 0] > 127
+    assert (pixels(write_image(tmp_path / f"a{suffix}", mask))[:, :, 0] == 255 * mask).all()
+
+
+@pytest.mark.parametrize("bands", [1, 3])
+def test_16_bit_png_keeps_every_bit(tmp_path, bands):
+    deep = noise(20, 20, bands, dtype=np.uint16, high=65536)
+    (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(deep))
+    assert np.array_equal(pixels(tmp_path / "a.png"), deep)
+
+
+@pytest.mark.filterwarnings("ignore:.*stored as RGB")
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+@pytest.mark.parametrize("bands", [2, 3, 4, 16])
+def test_tiff_bands_however_they_are_laid_out(tmp_path, bands, dtype):
+    image = noise(20, 20, bands, dtype=dtype)
+    planes = np.moveaxis(image, 2, 0)
+    grey = {"photometric": "minisblack", "metadata": None}
+    tifffile.imwrite(tmp_path / "array.tif", image, byteorder=">")
+    tifffile.imwrite(tmp_path / "interleaved.tif", image, planarconfig="contig", **grey)
+    tifffile.imwrite(tmp_path / "planar.tif", planes, planarconfig="separate", **grey)
+    tifffile.imwrite(tmp_path / "imagej.tif", planes, imagej=True, metadata={"axes": "CYX"})
+    tifffile.imwrite(tmp_path / "a.ome.tif", planes, **grey | {"metadata": {"axes": "CYX"}})
+    for source in [*tmp_path.iterdir(), image, planes]:
+        assert np.array_equal(pixels(source), image), source
+
+
+def test_the_whole_of_a_long_image_is_seen():
+    strip = np.zeros((10, 400, 3), np.uint8)
+    strip[:, -20:] = 255
+    assert pixels(strip)[:, -1].min() > 200
+
+
+def test_every_depth_is_resized_alike():
+    small = pixels(RGB, 8).astype(int)
+    assert np.abs(pixels(RGB.astype(np.uint16) * 257, 8) / 257 - small).max() <= 1
+    assert np.abs(pixels(RGB.astype(np.float64), 8) - small).max() <= 1
+
+
+def test_a_large_jpeg_is_decoded_at_reduced_size_to_the_same_picture(tmp_path):
+    large = Image.fromarray(SMOOTH).resize((1600, 1200))
+    large.save(tmp_path / "a.jpg")
+    small, decoded_side = decode(tmp_path / "a.jpg", 32)
+    assert decoded_side == 200
+    assert np.abs(small - pixels(large, 32).astype(int)).max() <= 4
+
+
+def test_what_cannot_be_read_is_given_its_cause(tmp_path):
+    whole = write_image(tmp_path / "whole.jpg", SMOOTH).read_bytes()
+    (tmp_path / "empty.png").touch()
+    (tmp_path / "text.png").write_text("not an image")
+    (tmp_path / "cut.jpg").write_bytes(whole[:-100])
+    tifffile.imwrite(tmp_path / "nan.tif", np.full((20, 20), np.nan, np.float32))
+    tifffile.imwrite(tmp_path / "z.tif", noise(5, 20, 20), imagej=True, metadata={"axes": "ZYX"})
+    tifffile.imwrite(tmp_path / "wide.tif", noise(20, 20, 17))
+    frames = [Image.fromarray(noise(8, 8, seed=seed)) for seed in range(2)]
+    frames[0].save(tmp_path / "film.gif", append_images=frames[1:])
+    causes = {
+        "empty.png": "empty",
+        "text.png": "known format",
+        "cut.jpg": "truncated",
+        "nan.tif": "NaN",
+        "z.tif": "5 along depth",
+        "wide.tif": "more than 16 bands",
+        "film.gif": "animation",
+        "gone.png": "No such file",
+    }
+    for name, cause in causes.items():
+        with pytest.raises(FewlabelError, match=cause):
+            pixels(tmp_path / name)

@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from samples import CLASSES, noise, stripes
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
+
+import fewlabel
+from fewlabel import Classifier, Embedder, FewlabelError
+
+X, Y = stripes(8)
+TEST_X, TEST_Y = stripes(5, seed=1)
+
+
+def quick(**options):
+    return Classifier(**{"steps": 2, "verbose": False} | options)
+
+
+def test_it_learns_the_classes(classifier, data):
+    assert tuple(classifier.classes_) == CLASSES
+    assert classifier.score(data / "test") == 1
+    np.testing.assert_allclose(classifier.predict_proba(TEST_X).sum(axis=1), 1, atol=1e-5)
+
+
+def test_paths_arrays_and_pil_images_give_one_result(classifier, data, tmp_path):
+    expected = classifier.predict_proba(data / "test")
+    np.save(tmp_path / "images.npy", TEST_X)
+    paths = sorted((data / "test").glob("*/*"), key=lambda path: int(path.stem))
+    for images in (
+        TEST_X,
+        TEST_X.transpose(0, 3, 1, 2),
+        TEST_X.astype(int),
+        torch.from_numpy(TEST_X),
+        [Image.fromarray(image) for image in TEST_X],
+        paths,
+        np.array([str(path) for path in paths]),
+        tmp_path / "images.npy",
+    ):
+        np.testing.assert_allclose(classifier.predict_proba(images), expected, atol=1e-6)
+    for image in (TEST_X[3], Image.fromarray(TEST_X[3]), str(paths[3])):
+        np.testing.assert_allclose(classifier.predict_proba(image), expected[3:4], atol=1e-5)
+
+
+def test_training_on_arrays_equals_training_on_their_files(classifier):
+    from_arrays = quick(steps=30).fit(X, Y)
+    assert np.array_equal(from_arrays.transform(TEST_X), classifier.transform(TEST_X))
+
+
+@pytest.mark.parametrize("method", ["contrast", "surrogate"])
+def test_the_seed_decides_the_model(method):
+    first, again, other = (
+        quick(steps=4, method=method, seed=seed).fit(X, Y, unlabeled=TEST_X) for seed in (1, 1, 2)
+    )
+    assert first.model_.settings["pretraining_steps"] + first.model_.settings["label_steps"] == 4
+    assert np.array_equal(first.transform(X), again.transform(X))
+    assert not np.array_equal(first.transform(X), other.transform(X))
+
+
+@pytest.mark.parametrize("labels", [[10, -1], [True, False], [0.5, 2.0], ["007", "NA"]])
+def test_predictions_keep_the_type_of_y_also_after_saving(labels, tmp_path):
+    y = np.repeat(labels, 12)
+    quick().fit(X, y).save(tmp_path)
+    loaded = fewlabel.load(tmp_path)
+    assert loaded.predict(X).dtype == y.dtype
+    assert np.array_equal(loaded.classes_, np.unique(y))
+
+
+def test_none_in_y_is_an_unlabeled_image():
+    model = quick(steps=4).fit(X, ["a", "b"] + [None] * 22)
+    assert list(model.classes_) == ["a", "b"]
+    assert model.model_.settings["pretraining_steps"] > 0
+
+
+@pytest.mark.parametrize(("bands", "dtype"), [(1, np.uint16), (5, np.uint16), (16, np.float32)])
+def test_dim_deep_images_are_told_apart_by_one_band(bands, dtype, tmp_path):
+    labels = np.arange(40) % 2
+    images = noise(40, 16, 16, bands, dtype=dtype, high=50)
+    images[labels == 1, :, :, -1] += 30
+    quick(steps=20).fit(images[:16], labels[:16], unlabeled=images[16:24]).save(tmp_path)
+    assert fewlabel.load(tmp_path).score(images[24:], labels[24:]) == 1
+
+
+def test_a_class_with_one_label_in_fifty_is_still_predicted():
+    images, labels = stripes(50)
+    assert (
+        quick(steps=30)
+        .fit(images[:51], labels[:51])
+        .evaluate(TEST_X[:10], TEST_Y[:10])
+        .balanced_accuracy
+        >= 0.9
+    )
+
+
+def test_options_override_what_the_data_suggests():
+    model = quick(flips="vertical", turns=True, colour=0.4, size=9, network="8c3-16f").fit(X, Y)
+    settings = model.model_.settings
+    assert (settings["flips"], settings["turns"], settings["colour"]) == ("vertical", True, 0.4)
+    assert model.model_.preprocessing.size == 9
+    assert model.transform(X).shape == (24, 16)
+
+
+def test_a_classifier_starts_from_a_pretrained_model(tmp_path):
+    embedder = Embedder(steps=10, verbose=False).fit(X)
+    embedder.save(tmp_path)
+    assert isinstance(fewlabel.load(tmp_path), Embedder)
+    assert np.array_equal(fewlabel.load(tmp_path).transform(X), embedder.transform(X))
+    assert quick(init=tmp_path).fit(X, Y).score(TEST_X, TEST_Y) == 1
+
+
+def test_the_estimators_work_in_scikit_learn():
+    assert clone(quick(alpha=0.3)).alpha == 0.3
+    assert cross_val_score(quick(steps=20), X, Y, cv=2).min() > 0.9
+    pipeline = make_pipeline(Embedder(steps=10, verbose=False), LogisticRegression())
+    assert pipeline.fit(X, Y).score(TEST_X, TEST_Y) > 0.9
+    with pytest.raises(NotFittedError):
+        quick().predict(X)
+
+
+def test_an_unusable_image_is_never_dropped_silently(classifier):
+    images = [TEST_X[0], np.full((16, 16), np.nan), TEST_X[-1]]
+    with pytest.raises(FewlabelError, match=r"images\[1\]: some pixels are NaN"):
+        classifier.predict(images)
+    assert [row.label for row in classifier.predict_rows(images)] == ["across", None, "plain"]
+
+
+@pytest.mark.parametrize(
+    ("options", "arguments", "message"),
+    [
+        ({}, (X,), "24 images, but no labels"),
+        ({}, (X, Y[:5]), "one label for each"),
+        ({}, (X[:8], Y[:8]), "only one class, 'across'"),
+        ({}, (X.reshape(24, -1), Y), r"shape \(24, 768\)"),
+        ({}, ([], []), "empty"),
+        ({}, (X[:2], ["a", 1]), "mix text and numbers"),
+        ({}, ([X[0], X[1] * np.nan], ["a", "b"]), "No image of 'b'"),
+        ({"minutes": 1}, (X, Y), "Both minutes and steps"),
+        ({"steps": 2.5}, (X, Y), "whole number"),
+        ({"alpha": 10}, (X, Y), "from 0 to 1"),
+        ({"flips": "up"}, (X, Y), "must be one of"),
+    ],
+)
+def test_mistakes_are_named(options, arguments, message):
+    with pytest.raises(FewlabelError, match=message):
+        quick(**options).fit(*arguments)

@@ -1,0 +1,72 @@
+import unicodedata
+
+import pytest
+
+from fewlabel import FewlabelError
+from fewlabel.data.images import sorted_classes
+from fewlabel.data.sources import find_images, find_labeled, without_repeats
+from fewlabel.progress import QUIET
+
+
+def tree(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return root
+
+
+def labels(root, purpose="train"):
+    entries = find_labeled(root, None, purpose, QUIET)
+    return {entry.source.relative_to(root).as_posix(): entry.label for entry in entries}
+
+
+def test_litter_is_never_an_image_or_a_class(tmp_path):
+    litter = [".DS_Store", "a/._1.jpg", "__MACOSX/a/1.jpg", "a/Thumbs.db", "notes/readme.txt"]
+    tree(tmp_path, "a/1.JPG", "b/deep/2.png", ".ipynb_checkpoints/3.png", *litter)
+    assert labels(tmp_path) == {"a/1.JPG": "a", "b/deep/2.png": "b"}
+
+
+def test_splits_and_wrappers_are_never_classes(tmp_path):
+    splits = [f"set/{split}/{name}/1.png" for split in ("train", "val", "test") for name in "ab"]
+    tree(tmp_path, *splits, "set/unlabeled/1.png")
+    unlabeled = {"set/unlabeled/1.png": None}
+    assert labels(tmp_path) == {"set/train/a/1.png": "a", "set/train/b/1.png": "b"} | unlabeled
+    assert (
+        labels(tmp_path, "test") == {"set/test/a/1.png": "a", "set/test/b/1.png": "b"} | unlabeled
+    )
+
+
+def test_train_can_be_a_class_but_test_is_never_trained_on(tmp_path, capsys):
+    tree(tmp_path, "bus/1.png", "train/1.png", "test/1.png", "loose.png")
+    assert labels(tmp_path) == {"bus/1.png": "bus", "train/1.png": "train", "loose.png": None}
+    assert "test (1 image)" in capsys.readouterr().err
+    assert len(find_images(tmp_path, QUIET, "train")) == 3
+    assert len(find_images(tmp_path, QUIET)) == 4
+
+
+def test_class_names_stay_text_in_natural_order(tmp_path):
+    names = ["1", "2", "007", "10", "NA", "é t", "猫"]
+    tree(tmp_path, *(f"{unicodedata.normalize('NFD', name)}/a.png" for name in names))
+    assert sorted_classes(labels(tmp_path).values()) == names
+
+
+def test_classes_that_differ_in_capitals_are_refused():
+    with pytest.raises(FewlabelError, match="'Cat' and 'cat'"):
+        sorted_classes(["cat", "Cat", "dog"])
+
+
+def test_links_are_followed_once(tmp_path):
+    root = tree(tmp_path / "root", "b/1.png")
+    (root / "linked").symlink_to(tree(tmp_path / "elsewhere", "2.png"))
+    (root / "a").symlink_to(root / "b")
+    (root / "b" / "loop").symlink_to(root)
+    assert labels(root) == {"b/1.png": "b", "linked/2.png": "linked"}
+
+
+def test_a_file_given_twice_counts_once_and_keeps_its_label(tmp_path):
+    tree(tmp_path, "a/1.png", "b/2.png")
+    entries = find_images(tmp_path, QUIET) + find_labeled(tmp_path, None, "train", QUIET)
+    assert [entry.label for entry in without_repeats(entries)] == ["a", "b"]
+    relabeled = find_labeled(tmp_path / "a", ["c"], "train", QUIET)
+    with pytest.raises(FewlabelError, match="two labels, 'a' and 'c'"):
+        without_repeats(entries + relabeled)

@@ -1,0 +1,54 @@
+"""What `fit` concludes from the labels."""
+
+from importlib import resources
+
+import numpy as np
+import torch
+
+from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.recipe.invariances import Invariances, invariances_of
+from fewlabel.views import Transformations, Views
+
+
+def chosen(images, labels):
+    torch.manual_seed(0)
+    rule = Preprocessing(size=images.shape[1], bands=images.shape[3])
+    pixels = torch.from_numpy(images.clip(0, 255).astype(np.uint8))
+    views = Views(pixels, rule, Transformations(), rule.size)
+    return invariances_of(views, np.arange(len(labels)), labels, np.random.default_rng(0))
+
+
+def grain(count, bands):
+    return np.random.default_rng(0).normal(100, 15, (count, 32, 32, bands))
+
+
+def test_clothes_are_not_turned_or_flipped():
+    sample = np.load(resources.files("fewlabel.demo") / "fashion_mnist.npz")
+    result = chosen(
+        sample["train_images"][:250, :, :, None], sample["train_labels"][:250].astype(int)
+    )
+    assert (result.flips, result.turns) == ("none", False)
+
+
+def test_classes_told_by_one_bands_level_keep_their_colour_but_may_turn():
+    labels = np.arange(90) % 3
+    images = grain(90, 3)
+    images[..., 1] += 10 * labels[:, None, None]
+    result = chosen(images, labels)
+    assert (result.flips, result.turns) == ("both", True)
+    assert result.colour <= 0.3
+
+
+def test_two_mirrored_classes_among_many_rule_that_flip_out():
+    labels = np.arange(240) % 12
+    images = grain(240, 3)
+    images[labels == 0, :, :8] += 90
+    images[labels == 1, :, -8:] += 90
+    for label in range(2, 12):
+        images[labels == label] += np.random.default_rng(label).uniform(-80, 120, 3)
+    result = chosen(images, labels)
+    assert (result.flips, result.turns) == ("vertical", False)
+
+
+def test_labels_that_say_nothing_get_the_cautious_choice():
+    assert chosen(grain(60, 1), np.arange(60) % 2) == Invariances()

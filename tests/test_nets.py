@@ -1,0 +1,90 @@
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from fewlabel import FewlabelError
+from fewlabel.nets.convolution import fourier_convolution
+from fewlabel.nn import Network
+from fewlabel.recipe.plan import default_network
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+@pytest.mark.parametrize(
+    ("side", "kernel", "padding"),
+    [(16, 5, 2), (12, 5, 0), (8, 3, 1), (7, 3, 1), (2, 3, 1), (1, 3, 1)],
+)
+def test_fourier_convolution_and_its_gradients_equal_the_direct_one(batch, side, kernel, padding):
+    maps = torch.randn(batch, 5, side, side, requires_grad=True)
+    weight = torch.randn(4, 5, kernel, kernel, requires_grad=True)
+    direct = functional.conv2d(maps, weight, padding=padding)
+    fourier = fourier_convolution(maps, weight, padding)
+    upstream = torch.randn_like(direct)
+    torch.testing.assert_close(
+        [fourier, *torch.autograd.grad(fourier, (maps, weight), upstream)],
+        [direct, *torch.autograd.grad(direct, (maps, weight), upstream)],
+        atol=2e-4,
+        rtol=1e-4,
+    )
+
+
+def test_the_exemplar_network_is_the_papers():
+    plain = nn.Sequential(
+        *(nn.Conv2d(3, 64, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(64, 64, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Flatten(), nn.Linear(64 * 8 * 8, 128), nn.ReLU(), nn.Dropout(0.5)),
+    ).eval()
+    network = Network("64c5-64c5-128f", bands=3, size=32).eval()
+    for theirs, ours in zip(plain.parameters(), network.parameters(), strict=True):
+        theirs.data = ours.data.reshape(theirs.shape)
+    images = torch.rand(64, 3, 32, 32)
+    network.measure_inputs(images)
+    torch.testing.assert_close(network(images), plain(images - images.mean(dim=0)))
+    assert network.layers[-1].p == 0.5
+
+
+def test_the_dense_layer_slides_over_larger_images():
+    network = Network("C3(S1P0)@4-FC6-D0.5", bands=1, size=8).eval()
+    images = torch.rand(2, 1, 12, 12)
+    *_, maps = network.maps(images)
+    assert maps.shape == (2, 6, 5, 5)
+    torch.testing.assert_close(maps[:, :, 1, 3], network(images[:, :, 1:9, 3:11]))
+
+
+def test_whitening_decorrelates_patches():
+    images = torch.randn(200, 2, 8, 8).cumsum(dim=1) + torch.randn(200, 1, 1, 1) + 5
+    network = Network("Std-White2-FC2", bands=2, size=8)
+    network.measure_inputs(images)
+    values = network.layers[:2](images).transpose(0, 1).flatten(1)
+    torch.testing.assert_close(values.cov(), torch.eye(8), atol=0.08, rtol=0)
+
+
+@pytest.mark.parametrize(("bands", "size"), [(1, 8), (3, 9), (3, 48), (16, 100)])
+def test_the_default_network_takes_any_bands_and_size_and_flat_images(bands, size):
+    network = Network(default_network(size), bands=bands, size=size)
+    images = torch.ones(2, bands, size, size)
+    network.measure_inputs(images)
+    features = network(images)
+    assert features.shape == (2, network.width)
+    assert features.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("notation", "message"),
+    [
+        ("C5(S1P2)@32-Pool", "'Pool' in the network"),
+        ("C0(S1P0)@8", "is not a layer"),
+        ("", "is not a layer"),
+        ("MP2(S2)", "nothing to train"),
+        ("C9(S1P0)@4", "too small"),
+        ("FC99999-FC99999", "weights"),
+    ],
+)
+def test_a_bad_notation_is_refused(notation, message):
+    with pytest.raises(FewlabelError, match=message):
+        Network(notation, bands=3, size=8)

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from samples import noise, write_image
+
+from fewlabel import FewlabelError
+from fewlabel.data import reader
+from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.data.sources import find_images
+from fewlabel.progress import QUIET
+
+
+def read(images, rule=8):
+    return reader.read_images(find_images(images, QUIET), rule, QUIET)
+
+
+@pytest.mark.parametrize("files_for_processes", [1, 1000])
+def test_threads_and_processes_keep_the_order_around_a_bad_file(
+    tmp_path, monkeypatch, files_for_processes
+):
+    monkeypatch.setattr(reader, "_FILES_FOR_PROCESSES", files_for_processes)
+    images = noise(70, 8, 8, 3)
+    for index, image in enumerate(images):
+        write_image(tmp_path / f"{index}.png", image)
+    (tmp_path / "20.png").write_bytes(b"")
+    result = read(tmp_path)
+    assert np.array_equal(result.pixels, np.delete(images, 20, axis=0))
+    assert [entry.source.name for entry in result.failures] == ["20.png"]
+
+
+def test_reading_in_parts_gives_the_same_pixels(monkeypatch):
+    monkeypatch.setattr(reader, "_BYTES_AT_A_TIME", 3 * 4 * 8 * 8 * 3)
+    images = noise(7, 12, 12, 3)
+    whole = read(images)
+    parts = list(reader.read_in_parts(whole.entries, whole.preprocessing, QUIET))
+    assert [len(part.pixels) for part in parts] == [3, 3, 1]
+    assert np.array_equal(np.concatenate([part.pixels for part in parts]), whole.pixels)
+
+
+def test_one_scale_serves_the_whole_deep_data_set():
+    images = np.stack([np.full((8, 8), level, np.uint16) for level in (40, 4000)])
+    result = read(images)
+    assert result.preprocessing == Preprocessing(size=8, bands=1, dtype="uint16", high=4000)
+    assert read(images * 2, result.preprocessing).pixels.max() == 8000
+
+
+def test_grey_goes_with_colour_and_grey_saved_as_colour_is_grey():
+    grey, colour = noise(8, 8, 1), noise(8, 8, 3)
+    assert np.array_equal(read([grey, colour]).pixels, [grey.repeat(3, 2), colour])
+    assert np.array_equal(read([grey, grey.repeat(3, 2)]).pixels, [grey, grey])
+
+
+def test_mixed_depths_are_named():
+    images = [noise(8, 8, 3), noise(8, 8, 3, dtype=np.uint16)]
+    with pytest.raises(FewlabelError, match=r"images\[0\] is 8-bit RGB; images\[1\] is 16-bit RGB"):
+        read(images)
+    (reason,) = read(images, Preprocessing(size=8, bands=3)).failures.values()
+    assert reason == "it is 16-bit RGB, but the model takes 8-bit RGB"

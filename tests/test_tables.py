@@ -1,0 +1,95 @@
+import csv
+import random
+
+import openpyxl
+import pytest
+
+from fewlabel import FewlabelError
+from fewlabel.data.tables import paths_for, read_table, write_table
+
+CLEAN = [("in/a.png", "NA"), ("in/b.png", "007"), ("in/c.png", None)]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "in").mkdir()
+    for name, _ in CLEAN:
+        (tmp_path / name).touch()
+    return tmp_path
+
+
+def rows(table):
+    entries = read_table(table, labeled=True)
+    return [(entry.source.relative_to(table.parent).as_posix(), entry.label) for entry in entries]
+
+
+def rows_of(folder, content):
+    (folder / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return rows(folder / "t.csv")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "path,label\nin/a.png,NA\nin/b.png,007\nin/c.png,\n",
+        "\ufeffpath;label\r\nin/a.png;NA\r\n\r\n;\r\nin/b.png;007\r\nin/c.png",
+        "Filename\tClass\nin\\a.png\tNA\nin\\b.png\t007\nin\\c.png\t\n",
+        'Mine, all\n\nid, Image , category\n1, in/a.png , NA\n2, "in/b.png",007\n3,in/c.png,',
+        "label,class,path,image\nNA,1,in/a.png,x\n007,2,in/b.png,x\n,3,in/c.png,x\n",
+        "path,label\nin/a.png,NA\npath,label\nin/b.png,007\nin/c.png,\n",
+    ],
+)
+def test_however_it_was_saved_a_table_reads_as_the_clean_one(folder, content):
+    assert rows_of(folder, content) == CLEAN
+
+
+def test_xlsx(folder):
+    workbook = openpyxl.Workbook()
+    sheet = workbook.create_sheet("labels")
+    for row in [("My images",), ("File name", "Class"), *CLEAN, ("in/c.png", 5)]:
+        sheet.append(row)
+    workbook.save(folder / "t.xlsx")
+    assert rows(folder / "t.xlsx") == [*CLEAN, ("in/c.png", "5")]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no column of image paths"),
+        ("in/a.png,cat\n", "no column of image paths"),
+        ("path,label\n", "lists no images"),
+        ("path,kind\nin/a.png,x\n", r"none of the columns \(path, kind\)"),
+        ("path,class,category\nin/a.png,x,y\n", "'class' and 'category'"),
+        ("path,label\nin/a.png,Cat\nin/b.png,cat\n", r"'Cat' \(row 2\) and 'cat' \(row 3\)"),
+        ("path,label\nin/a.png,x\n./in/a.png,y\n", r"'x' \(row 2\) and 'y' \(row 3\)"),
+        ("path,label\n\nin/z.png,x\n", "do not exist: row 3"),
+        ("path,label\n,x\n", "row 2: the label 'x' has no path"),
+        ("path,label\nin/a.png,red, ripe\n", "row 2: more cells"),
+        ('path,label\nin/a.png,"x\nin/b.png,y\n', "row 2: a quote"),
+        ("path,label\nin/a.png,é\n".encode("cp1252"), "not UTF-8"),
+        ("path,label\nin/a.png,x\n".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_fault_is_named(folder, content, message):
+    with pytest.raises(FewlabelError, match=message):
+        rows_of(folder, content)
+
+
+def test_formulas_are_written_as_text_and_numbers_as_numbers(folder):
+    write_table(folder / "t.csv", ["x"], [["=1+1", "@a", "-x", "-1", "+2.5", "'a", "<b>"]])
+    with (folder / "t.csv").open() as file:
+        assert list(csv.reader(file))[1] == ["'=1+1", "'@a", "'-x", "-1", "+2.5", "'a", "<b>"]
+
+
+def test_any_label_is_read_back_unchanged(folder):
+    rng = random.Random(0)
+    for _ in range(300):
+        label = "".join(rng.choices("=+-@'\",;|1aé", k=rng.randint(1, 5)))
+        write_table(folder / "t.csv", ["path", "label"], [["in/a.png", label]])
+        assert rows(folder / "t.csv") == [("in/a.png", label)]
+
+
+def test_written_paths_are_relative_only_below_the_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paths = paths_for(tmp_path / "out" / "t.csv", ["out/x/a.png", "outer/b.png"])
+    assert paths == ["x/a.png", str(tmp_path / "outer" / "b.png")]
