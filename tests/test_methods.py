@@ -9,7 +9,8 @@ from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware
 from fewlabel.engine.loop import Trainer
-from fewlabel.engine.optimisers import muon_and_adam, trapezoid
+from fewlabel.engine.optimisers import muon_and_adam
+from fewlabel.engine.schedules import trapezoid
 from fewlabel.methods.contrast import ContrastedViews, contrastive_loss
 from fewlabel.methods.ridge import Ridge
 from fewlabel.methods.supervised import Supervised

@@ -11,12 +11,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fewlabel import recipe
-from fewlabel.data.reader import describe
 from fewlabel.data.sources import Images, find_images, find_labeled, find_training_data
 from fewlabel.engine.hardware import Hardware
-from fewlabel.errors import FewlabelError
 from fewlabel.evaluation import Evaluation, evaluate
-from fewlabel.model import Model, Outputs, Prediction
+from fewlabel.model import Model, Prediction
 from fewlabel.model_folder import load_model, save_model
 from fewlabel.options import Flips, Method, Options
 from fewlabel.progress import QUIET, Reporter
@@ -52,7 +50,7 @@ class _Estimator(TransformerMixin, BaseEstimator):
 
     def transform(self, X: Images) -> np.ndarray:
         """The embedding of each image: (images, width)."""
-        return _complete(self._model.embed(find_images(X, QUIET), self._device, self._reporter))
+        return self._model.embed(find_images(X, QUIET), self._device, self._reporter).whole()
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write the model folder. `overwrite` replaces an earlier model, and nothing else."""
@@ -136,7 +134,7 @@ class Classifier(ClassifierMixin, _Estimator):
     def predict_proba(self, X: Images) -> np.ndarray:
         """The probability of each class: (images, classes)."""
         entries = find_images(X, QUIET)
-        return _complete(self._model.probabilities(entries, self._device, self._reporter))
+        return self._model.probabilities(entries, self._device, self._reporter).whole()
 
     def predict(self, X: Images) -> np.ndarray:
         """The class of each image."""
@@ -165,13 +163,3 @@ def load(folder: PathLike, *, device: str = "auto") -> Classifier | Embedder:
     estimator.size, estimator.network = model.preprocessing.size, model.network.notation
     estimator.model_ = model
     return estimator
-
-
-def _complete(outputs: Outputs) -> np.ndarray:
-    """An array has no place for an error, and a missing row would shift all after it."""
-    if outputs.failures:
-        raise FewlabelError(
-            f"{describe(outputs.failures)}\nLeave them out, or use predict_rows, which keeps a row "
-            "with the error."
-        )
-    return outputs.values

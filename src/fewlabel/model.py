@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fewlabel.data.images import Entry, Label
 from fewlabel.data.preprocessing import Preprocessing
-from fewlabel.data.reader import Failures, none_readable, read_in_parts
+from fewlabel.data.reader import Failures, describe, none_readable, read_in_parts
 from fewlabel.errors import FewlabelError
 from fewlabel.nets.network import Network
 from fewlabel.progress import Reporter
@@ -34,6 +34,15 @@ class Outputs:
     values: np.ndarray
     entries: list[Entry]
     failures: Failures
+
+    def whole(self) -> np.ndarray:
+        """`values`, if no row is missing: one that was would shift all after it."""
+        if self.failures:
+            raise FewlabelError(
+                f"{describe(self.failures)}\nLeave them out, or use Classifier.predict_rows, "
+                "which keeps a row with the error."
+            )
+        return self.values
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,7 @@ class Model:
         return nn.ModuleDict({"network": self.network} | ({"head": self.head} if self.head else {}))
 
     def embed(self, entries: Sequence[Entry], device: torch.device, reporter: Reporter) -> Outputs:
-        return self._apply(self.network, entries, device, reporter)
+        return apply(self.network, self.preprocessing, entries, device, reporter)
 
     def probabilities(
         self, entries: Sequence[Entry], device: torch.device, reporter: Reporter
@@ -71,7 +80,7 @@ class Model:
                 "Give it labels with: fewlabel fit DATA --init MODEL --out CLASSIFIER"
             )
         classifier = nn.Sequential(self.network, self.head, nn.Softmax(dim=1))
-        return self._apply(classifier, entries, device, reporter)
+        return apply(classifier, self.preprocessing, entries, device, reporter)
 
     def predict(
         self, entries: Sequence[Entry], device: torch.device, reporter: Reporter
@@ -86,20 +95,26 @@ class Model:
             found[entry] = Prediction(entry.name, self.classes[index], confidence)
         return [found[entry] for entry in entries]
 
-    def _apply(
-        self, module: nn.Module, entries: Sequence[Entry], device: torch.device, reporter: Reporter
-    ) -> Outputs:
-        values, read = [], []
-        failures: Failures = {}
-        for part in read_in_parts(entries, self.preprocessing, reporter):
-            if part.entries:
-                pixels = torch.from_numpy(part.pixels).to(device)
-                values.append(outputs_of(module.to(device), pixels, self.preprocessing))
-            read += part.entries
-            failures |= part.failures
-        if not read:
-            raise none_readable(failures)
-        return Outputs(torch.cat(values).numpy(), read, failures)
+
+def apply(
+    module: nn.Module,
+    rule: Preprocessing,
+    entries: Sequence[Entry],
+    device: torch.device,
+    reporter: Reporter,
+) -> Outputs:
+    """Read the images by `rule`, a part at a time, and pass them through `module`."""
+    values, read = [], []
+    failures: Failures = {}
+    for part in read_in_parts(entries, rule, reporter):
+        if part.entries:
+            pixels = torch.from_numpy(part.pixels).to(device)
+            values.append(outputs_of(module.to(device), pixels, rule))
+        read += part.entries
+        failures |= part.failures
+    if not read:
+        raise none_readable(failures)
+    return Outputs(torch.cat(values).numpy(), read, failures)
 
 
 @torch.no_grad()

@@ -1,4 +1,4 @@
-"""What a user can set for `fit` and `pretrain`. None leaves the choice to fewlabel."""
+"""What a user can set for a run. None leaves the choice to fewlabel."""
 
 import math
 import os
@@ -10,30 +10,79 @@ from fewlabel.errors import FewlabelError
 
 Method = Literal["contrast", "surrogate"]
 Flips = Literal["none", "horizontal", "vertical", "both"]
+PresetName = Literal["best", "paper", "journal", "journal-medium", "journal-large"]
+Experiment = Literal[
+    "exemplar-stl10",
+    "exemplar-cifar10",
+    "exemplar-caltech101",
+    "exemplar-classes",
+    "exemplar-samples",
+    "exemplar-merging",
+    "disturb-mnist",
+    "disturb-svhn",
+    "disturb-cifar10",
+    "disturb-cifar100",
+    "disturb-imagenet",
+    "disturb-alpha",
+    "disturb-curves",
+    "disturb-soft-labels",
+    "disturb-ensemble",
+    "disturb-little-data",
+    "disturb-projection",
+]
 
 _RANGES: dict[str, tuple[type, float, float]] = {
     "minutes": (float, 0.001, 1e5),
     "steps": (int, 1, math.inf),
     "seed": (int, 0, math.inf),
+    "seeds": (int, 1, math.inf),
     "size": (int, 8, 1024),
     "colour": (float, 0, 2),
     "alpha": (float, 0, 1),
     "dropout": (float, 0, 0.9),
+    "classes": (int, 2, 1e6),
+    "samples": (int, 1, 1e6),
 }
-_CHOICES = {"method": get_args(Method), "flips": get_args(Flips), "turns": (True, False)}
+_CHOICES = {
+    "method": get_args(Method),
+    "flips": get_args(Flips),
+    "turns": (True, False),
+    "settings": get_args(PresetName),
+    "experiment": get_args(Experiment),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
-    """docs/commands.md says what each does."""
+class RunOptions:
+    """What every command that trains takes."""
 
     minutes: float | None = None
     steps: int | None = None
     seed: int = 0
-    size: int | None = None
     device: str = "auto"
     init: str | os.PathLike[str] | None = None
     network: str | None = None
+    resume: bool = False
+    overwrite: bool = False
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if value is None and getattr(type(self), name, "required") is None:
+                continue
+            if name in _RANGES:
+                object.__setattr__(self, name, _number(name, value))
+            elif name in _CHOICES and value not in _CHOICES[name]:
+                raise FewlabelError(f"{name} is {value!r}, but must be one of {_CHOICES[name]}.")
+        for one, other in (("minutes", "steps"), ("init", "network")):
+            if getattr(self, one) and getattr(self, other):
+                raise FewlabelError(f"Both {one} and {other} are set. Give one of them.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options(RunOptions):
+    """Of `fit` and `pretrain`. docs/commands.md says what each does."""
+
+    size: int | None = None
     method: Method = "contrast"
     flips: Flips | None = None
     turns: bool | None = None
@@ -41,18 +90,28 @@ class Options:
     alpha: float = 0.1
     dropout: float = 0.2
 
+
+@dataclass(frozen=True, kw_only=True)
+class ExperimentOptions(RunOptions):
+    """Of `reproduce`. docs/papers.md says what each does."""
+
+    experiment: Experiment
+    seeds: int | None = None
+    settings: PresetName | None = None
+    classes: int | None = None
+    samples: int | None = None
+    merge: bool = False
+
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if value is None and getattr(Options, name) is None:
-                continue
-            if name in _RANGES:
-                object.__setattr__(self, name, _number(name, value))
-            elif name in _CHOICES and value not in _CHOICES[name]:
-                raise FewlabelError(f"{name} is {value!r}, but must be one of {_CHOICES[name]}.")
-        if self.minutes and self.steps:
-            raise FewlabelError("Both minutes and steps are set. Give one of them.")
-        if self.init and self.network:
-            raise FewlabelError("Both init and network are set, but init brings its own network.")
+        super().__post_init__()
+        foreign = ["seeds"]
+        if self.experiment.startswith("disturb"):
+            foreign = ["settings", "classes", "samples", "merge", "init"]
+        elif self.experiment in ("exemplar-classes", "exemplar-samples", "exemplar-merging"):
+            foreign.append("init")
+        for name in foreign:
+            if getattr(self, name):
+                raise FewlabelError(f"{self.experiment} has no use for {name}. Leave it out.")
 
 
 def _number(name: str, value: object) -> float:

@@ -11,6 +11,7 @@ from fewlabel.errors import FewlabelError, some
 
 # What a file manager leaves in any folder that it has shown.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+_SCRATCH = ".fewlabel-draft-"
 
 
 def check_file(path: Path, *, overwrite: bool) -> None:
@@ -22,17 +23,21 @@ def check_file(path: Path, *, overwrite: bool) -> None:
     _check(path, taken=path.exists(), overwrite=overwrite)
 
 
-def check_folder(path: Path, own_files: Collection[str], *, overwrite: bool) -> None:
-    """Refuse a folder that holds anything but `own_files`, or that cannot be written."""
+def check_folder(
+    path: Path, own_files: Collection[str], *, overwrite: bool, may_hold: Collection[str] = ()
+) -> None:
+    """Refuse a folder that cannot be written, or that is neither empty nor known by `own_files`."""
     if path.exists() and not path.is_dir():
         raise FewlabelError(f"{path} already exists and is not a folder. Choose another name.")
     if path.resolve() == Path.cwd():
         raise FewlabelError(f"{path} is the current folder. Name a new folder inside it.")
-    found = {entry.name for entry in path.iterdir()} - _LITTER if path.exists() else set()
-    if found and found != set(own_files):
+    names = {entry.name for entry in path.iterdir()} if path.exists() else set()
+    found = {name for name in names - _LITTER if not name.startswith(_SCRATCH)}
+    foreign = found - {*own_files, *may_hold} if found >= set(own_files) else found
+    if foreign:
         raise FewlabelError(
             f"{path} already exists and holds files that are not fewlabel's to replace "
-            f"({some(sorted(found - set(own_files) or found))}). Choose another folder."
+            f"({some(sorted(foreign))}). Choose another folder."
         )
     _check(path, taken=bool(found), overwrite=overwrite)
 
@@ -57,7 +62,7 @@ def staged(path: Path) -> Iterator[Path]:
     """Yield a scratch path; the file or folder made there then takes the place of `path`."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".fewlabel-") as scratch:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=_SCRATCH) as scratch:
         draft = Path(scratch, path.name)
         yield draft
         for file in draft.iterdir() if draft.is_dir() else [draft]:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from fewlabel import __version__
-from fewlabel.cli import apply, train
+from fewlabel.cli import apply, papers, train
 from fewlabel.errors import FewlabelError
 
 app = typer.Typer(
@@ -17,7 +17,16 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (train.fit, train.pretrain, apply.predict, apply.evaluate, apply.embed, train.demo):
+for command in (
+    train.fit,
+    train.pretrain,
+    apply.predict,
+    apply.evaluate,
+    apply.embed,
+    papers.preview,
+    papers.reproduce,
+    train.demo,
+):
     app.command()(command)
 
 

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from fewlabel.cli.common import DATA_HELP, Device, Images, ModelFolder, Overwrite, Quiet, begin
+from fewlabel.cli.common import (
+    DATA_HELP,
+    Device,
+    Images,
+    ModelFolder,
+    Overwrite,
+    Quiet,
+    begin,
+    check_suffix,
+)
 from fewlabel.errors import FewlabelError, counted
 
 if TYPE_CHECKING:
@@ -100,8 +109,7 @@ def embed(
 def _check_out(out: Path, suffixes: tuple[str, ...], source: Path, *, overwrite: bool) -> None:
     from fewlabel.outputs import check_file
 
-    if out.suffix.lower() not in suffixes:
-        raise FewlabelError(f"--out is {out}, but must end in {' or '.join(suffixes)}.")
+    check_suffix(out, *suffixes)
     if out.resolve() == source.resolve():
         raise FewlabelError(f"{out} is also the input, which would be lost. Choose another name.")
     check_file(out, overwrite=overwrite)

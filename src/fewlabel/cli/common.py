@@ -1,12 +1,18 @@
 """The arguments that several commands share, and their common start."""
 
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
+
+from fewlabel.errors import FewlabelError
+from fewlabel.options import RunOptions
 
 if TYPE_CHECKING:
     from fewlabel.progress import Reporter
+
+AnyOptions = TypeVar("AnyOptions", bound=RunOptions)
 
 IMAGES_HELP = "An image, a folder (searched recursively), a table of paths or an array file."
 DATA_HELP = "Class folders, or a table with the columns path and label."
@@ -29,3 +35,14 @@ def begin(*, quiet: bool) -> "Reporter":
 
     keep_freed_memory()
     return Reporter(verbose=not quiet)
+
+
+def options_from(context: Context, kind: type[AnyOptions]) -> AnyOptions:
+    """The command's arguments that `kind` has fields for."""
+    names = {field.name for field in fields(kind)}
+    return kind(**{name: value for name, value in context.params.items() if name in names})
+
+
+def check_suffix(out: Path, *suffixes: str) -> None:
+    if out.suffix.lower() not in suffixes:
+        raise FewlabelError(f"--out is {out}, but must end in {' or '.join(suffixes)}.")

@@ -1,7 +1,7 @@
 """The commands that train a model."""
 
 import time
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +17,7 @@ from fewlabel.cli.common import (
     Quiet,
     Seed,
     begin,
+    options_from,
 )
 from fewlabel.options import Flips, Method, Options
 
@@ -60,7 +61,11 @@ def fit(
 
     Size, flips, turns and colour strength are chosen from the data, unless given.
     """
-    started, options, reporter = time.monotonic(), _options(context), begin(quiet=quiet)
+    started, options, reporter = (
+        time.monotonic(),
+        options_from(context, Options),
+        begin(quiet=quiet),
+    )
     from fewlabel import recipe
     from fewlabel.data.sources import find_training_data
     from fewlabel.model_folder import check_destination, save_model
@@ -93,7 +98,11 @@ def pretrain(
 
     With no labels to ask, the views use no flips, no turns and medium colour changes, unless given.
     """
-    started, options, reporter = time.monotonic(), _options(context), begin(quiet=quiet)
+    started, options, reporter = (
+        time.monotonic(),
+        options_from(context, Options),
+        begin(quiet=quiet),
+    )
     from fewlabel import recipe
     from fewlabel.data.sources import find_images
     from fewlabel.model_folder import check_destination, save_model
@@ -112,15 +121,14 @@ def demo(
     device: Device = Options.device,
 ) -> None:
     """Run fit for a minute on a sample of Fashion-MNIST, and print the test accuracy."""
-    started, options, reporter = time.monotonic(), _options(context), begin(quiet=False)
+    started, options, reporter = (
+        time.monotonic(),
+        options_from(context, Options),
+        begin(quiet=False),
+    )
     from fewlabel.demo import run_demo
 
     scores = run_demo(
         options if minutes or steps else replace(options, minutes=1), reporter, started
     )
     typer.echo(f"Test accuracy: {scores.accuracy:.1%} on {scores.images:,} images")
-
-
-def _options(context: typer.Context) -> Options:
-    names = {field.name for field in fields(Options)}
-    return Options(**{name: value for name, value in context.params.items() if name in names})

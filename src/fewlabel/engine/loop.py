@@ -2,10 +2,9 @@
 
 import time
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from itertools import count
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -14,26 +13,26 @@ from torch.optim import Optimizer
 
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware
+from fewlabel.engine.journal import Journal, Position
+from fewlabel.engine.schedules import Schedule
 from fewlabel.errors import FewlabelError
 from fewlabel.progress import QUIET, Reporter
 
-# From the step and the share of the budget spent to a factor on the learning rates; 0 stops.
-Schedule = Callable[[int, float], float]
-
-# Looking at the loss makes the host wait for a GPU, so it is not done at every step.
-_STEPS_BETWEEN_CHECKS = 100
+_SECONDS_BETWEEN_CHECKPOINTS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trainer:
     """Trains objectives: modules that take a NumPy generator, draw a batch, and return its loss.
 
-    All randomness follows from the seed, the name of the stage and the number of the step.
+    All randomness follows from the seed, the name of the stage and the number of the step. So
+    weights and optimiser state, which a `journal` keeps, are all that it takes to resume.
     """
 
     hardware: Hardware
     seed: int = 0
     reporter: Reporter = QUIET
+    journal: Journal | None = None
 
     @contextmanager
     def seeded(self, stage: str, step: int = 0) -> Iterator[np.random.Generator]:
@@ -55,34 +54,44 @@ class Trainer:
         budget: Budget,
     ) -> int:
         """Train until the budget or the schedule ends, and return the number of steps."""
+        state = nn.ModuleList(part for part in (objective, schedule) if isinstance(part, nn.Module))
+        at = self.journal and self.journal.restore(stage, state, optimisers)
+        at = at or Position(0, time.monotonic(), budget.deadline)
+        budget, saved = replace(budget, deadline=at.deadline), time.monotonic()
         groups = [group for optimiser in optimisers for group in optimiser.param_groups]
         rates = [group["lr"] for group in groups]
-        started = time.monotonic()
         objective.train()
-        with self.reporter.bar(stage) as show, torch.enable_grad():
-            for step in count():
-                done = budget.done(step, started)
+        with self.reporter.bar(stage) as show:
+            while not at.finished:
+                done = budget.done(at.step, at.started)
                 show(done)
-                if done >= 1 or not (factor := schedule(step, done)):
-                    break
-                for group, rate in zip(groups, rates, strict=True):
-                    group["lr"] = rate * factor
-                with self.seeded(stage, step) as rng, self.hardware.autocast():
-                    loss = objective(rng)
-                loss.backward()
-                for optimiser in optimisers:
-                    optimiser.step()
-                    optimiser.zero_grad()
-                if step % _STEPS_BETWEEN_CHECKS == 0:
-                    _check_finite(stage, [loss])
-        _check_finite(stage, list(objective.state_dict().values()))
+                if factor := done < 1 and schedule(at.step, done):
+                    for group, rate in zip(groups, rates, strict=True):
+                        group["lr"] = rate * factor
+                    self._step(stage, at.step, objective, optimisers)
+                at = replace(at, step=at.step + 1) if factor else replace(at, finished=True)
+                if at.finished or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
+                    _check_finite(stage, objective)
+                    if self.journal:
+                        self.journal.save(stage, state, optimisers, at)
+                    saved = time.monotonic()
         objective.eval()
-        self.reporter.say(f"{stage}: {step:,} steps in {time.monotonic() - started:.0f} s.")
-        return step
+        self.reporter.say(f"{stage}: {at.step:,} steps in {time.monotonic() - at.started:.0f} s.")
+        return at.step
+
+    def _step(
+        self, stage: str, step: int, objective: nn.Module, optimisers: Sequence[Optimizer]
+    ) -> None:
+        with self.seeded(stage, step) as rng, self.hardware.autocast(), torch.enable_grad():
+            loss = objective(rng)
+        loss.backward()
+        for optimiser in optimisers:
+            optimiser.step()
+            optimiser.zero_grad()
 
 
-def _check_finite(stage: str, tensors: Sequence[torch.Tensor]) -> None:
-    if not all(tensor.isfinite().all() for tensor in tensors):
+def _check_finite(stage: str, objective: nn.Module) -> None:
+    if not all(tensor.isfinite().all() for tensor in objective.state_dict().values()):
         raise FewlabelError(
             f"{stage} diverged: its numbers are no longer finite, so nothing was saved. "
             "Try another seed or network, and look for images with extreme values."

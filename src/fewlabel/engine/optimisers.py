@@ -1,4 +1,4 @@
-"""Optimisers and learning-rate schedules."""
+"""The optimisers."""
 
 from collections.abc import Iterable
 
@@ -70,8 +70,3 @@ def muon_and_adam(module: nn.Module, muon_rate: float, adam_rate: float) -> list
 def momentum_sgd(module: nn.Module, rate: float, weight_decay: float) -> list[Optimizer]:
     """Both papers' optimiser."""
     return [SGD(module.parameters(), rate, momentum=0.9, weight_decay=weight_decay, fused=True)]
-
-
-def trapezoid(step: int, done: float) -> float:
-    """Up in the first 5% of the budget, and down to nothing in the last 70%."""
-    return min(0.02 + done / 0.05, 1.0, (1 - done) / 0.7)

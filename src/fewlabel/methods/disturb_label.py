@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fewlabel.errors import FewlabelError
+from fewlabel.views.windows import Indices
 
 
 class DisturbLabelLoss(nn.CrossEntropyLoss):
@@ -70,3 +72,10 @@ class DisturbLabelLoss(nn.CrossEntropyLoss):
 
     def extra_repr(self) -> str:
         return f"alpha={self.alpha}"
+
+
+def falsified(labels: Indices, alpha: float, rng: np.random.Generator) -> Indices:
+    """A fixed noisy set (section 4.2): with probability `alpha`, a label becomes a wrong one."""
+    classes = labels.max() + 1
+    wrong = (labels + rng.integers(1, classes, len(labels))) % classes
+    return np.where(rng.random(len(labels)) < alpha, wrong, labels)

@@ -75,6 +75,24 @@ class Whiten(InputLayer):
             return functional.conv2d(images, self.filters, stride=self.patch)
 
 
+class NormaliseLocalContrast(nn.Module):
+    """In each band, subtracts the local mean, and divides by the local deviation.
+
+    The divisor is never under the image's mean deviation, so that flat parts stay flat.
+    """
+
+    _WINDOW = 7
+
+    def forward(self, images: Tensor) -> Tensor:
+        centred = images - self._local_mean(images)
+        deviation = self._local_mean(centred.square()).sqrt()
+        return centred / deviation.maximum(deviation.mean(dim=(2, 3), keepdim=True)).clamp(min=1e-4)
+
+    def _local_mean(self, images: Tensor) -> Tensor:
+        window = self._WINDOW
+        return functional.avg_pool2d(images, window, 1, window // 2, count_include_pad=False)
+
+
 class Dense(nn.Conv2d):
     """A fully connected layer, which slides over maps larger than those that it was built for."""
 

@@ -1,6 +1,7 @@
 """A network built from its notation."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 import torch
 from torch import Tensor, nn
@@ -26,11 +27,10 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def measure_inputs(self, images: Tensor) -> None:
-        """Fit the first layers (Mean, Std, White) to a sample of the images."""
-        for layer in self.layers:
-            if not isinstance(layer, InputLayer):
-                break
-            layer.measure(images)
+        """Fit Mean, Std and White, which come before any trained layer, to a sample of images."""
+        for layer in takewhile(lambda layer: not list(layer.parameters()), self.layers):
+            if isinstance(layer, InputLayer):
+                layer.measure(images)
             images = layer(images)
 
     def forward(self, images: Tensor) -> Tensor:

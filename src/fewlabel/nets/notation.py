@@ -12,7 +12,14 @@ from torch import nn
 
 from fewlabel.errors import FewlabelError
 from fewlabel.nets.convolution import Convolution
-from fewlabel.nets.layers import Dense, Standardise, SubtractMean, Whiten
+from fewlabel.nets.layers import (
+    Dense,
+    InputLayer,
+    NormaliseLocalContrast,
+    Standardise,
+    SubtractMean,
+    Whiten,
+)
 
 MOST_WEIGHTS = 200_000_000
 
@@ -70,6 +77,8 @@ class _Builder:
         self._unactivated = None
 
     def append(self, layer: nn.Module) -> None:
+        if isinstance(layer, InputLayer) and any(list(x.parameters()) for x in self.layers):
+            raise FewlabelError("In a network, Mean, Std and White come before C, FC and BN.")
         self.activate()
         self.layers.append(layer)
 
@@ -136,6 +145,7 @@ _LAYERS: dict[str, Callable[..., None]] = {
     r"D(0\.\d+|0)": lambda builder, rate: builder.append(nn.Dropout(rate)),
     r"BN": _Builder.batch_norm,
     r"LRN": _Builder.cross_map_norm,
+    r"LCN": lambda builder: builder.append(NormaliseLocalContrast()),
     r"Mean": lambda builder: builder.append(SubtractMean(builder.channels, builder.side)),
     r"Std": lambda builder: builder.append(Standardise(builder.channels)),
     r"White([1-8])": _Builder.whiten,

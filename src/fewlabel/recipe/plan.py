@@ -15,7 +15,7 @@ FINE_TUNING_RATES = (0.005, 2e-3)
 
 # Exemplar-CNN's windows of 32, 40, 50 and 62.5 px for views of 32.
 SEED_SCALES = (1.0, 1.25, 1.25**2, 1.25**3)
-MOST_SURROGATE_CLASSES = 8000
+MOST_SURROGATE_CLASSES = 2000  # more are each seen too rarely in a few minutes
 
 
 def working_size(typical_side: int) -> int:

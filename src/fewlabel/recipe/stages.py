@@ -9,7 +9,8 @@ from torch.optim.swa_utils import update_bn
 
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.loop import Trainer
-from fewlabel.engine.optimisers import muon_and_adam, trapezoid
+from fewlabel.engine.optimisers import muon_and_adam
+from fewlabel.engine.schedules import trapezoid
 from fewlabel.methods.contrast import ContrastedViews
 from fewlabel.methods.disturb_label import DisturbLabelLoss
 from fewlabel.methods.ridge import Ridge

@@ -1,6 +1,7 @@
 """From images to randomly transformed views, a batch at a time."""
 
-from fewlabel.views.engine import Views, scaled, scaled_batches, take, to_device
+from fewlabel.views.engine import Views
+from fewlabel.views.pixels import scaled, scaled_batches, take, to_device
 from fewlabel.views.transformations import Transformations
 from fewlabel.views.windows import Windows, seed_patches
 

@@ -18,6 +18,9 @@ def affine_maps(changes: Transformations, windows: Windows, uniform: Floats) -> 
     crop_u, scale_u, stretch_u, rotation_u, turn_u = uniform[:, :5].T
     flip_u, place_u, shift_u = uniform[:, 5:7], uniform[:, 7:9], uniform[:, 9:11]
 
+    if changes.crop_places > 1:
+        place_u = np.floor(place_u * changes.crop_places) / (changes.crop_places - 1)
+
     stretch = np.sqrt(log_uniform(changes.stretch, stretch_u))
     kept = log_uniform(changes.crop, crop_u)[:, None] * np.stack([stretch, 1 / stretch], axis=1)
     move = symmetric(np.maximum(1 - kept, 0), place_u) + symmetric(2 * changes.shift, shift_u)

@@ -22,6 +22,7 @@ class Transformations:
     """
 
     crop: Factors = UNCHANGED  # share of the window's side that is kept, anywhere inside it
+    crop_places: int = 0  # evenly spaced places for the crop along each axis; 0 for any place
     shift: float = 0.0  # share of the window's side
     scale: Factors = UNCHANGED  # magnification
     stretch: Factors = UNCHANGED  # width over height of the part shown

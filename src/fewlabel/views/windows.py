@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from fewlabel.views.pixels import take
 from fewlabel.views.transformations import Floats
 
 Indices = NDArray[np.int64]
 
-_PIXELS_AT_A_TIME = 2**20
+_PIXELS_AT_A_TIME = 2**18
 
 
 @dataclass(frozen=True)
@@ -46,27 +46,36 @@ def seed_patches(
     gradient, so that flat parts are rarely taken.
     """
     size = pixels.shape[1]
-    images = np.resize(rng.permutation(len(pixels)), count)
+    order = rng.permutation(len(pixels))[:count]
+    places = np.arange(count) % len(order)
     widths = rng.choice(np.clip(np.round(np.array(sides) * size), 1, size).astype(int), count)
-    corners = np.empty((count, 2))
-    for width in np.unique(widths).tolist():
-        rows = np.flatnonzero(widths == width)
-        for part in np.array_split(rows, 1 + len(rows) * size**2 // _PIXELS_AT_A_TIME):
-            energy = _window_energy(pixels[torch.from_numpy(images[part])], width)
-            # The trace of energy everywhere makes a flat image's position uniform.
-            cumulative = (energy.flatten(1).cpu().numpy().clip(0) + 1e-30).cumsum(axis=1)
-            threshold = rng.random((len(part), 1)) * cumulative[:, -1:]
-            top, left = np.divmod((cumulative < threshold).sum(axis=1), size - width + 1)
-            corners[part] = np.stack([left, top], axis=1)
-    return Windows(images, (2 * corners + widths[:, None]) / size - 1, widths / size)
+    draws, corners = rng.random(count), np.empty((count, 2))
+    at_a_time = max(1, _PIXELS_AT_A_TIME // size**2)
+    for start in range(0, len(order), at_a_time):
+        area = _summed_energy(take(pixels, order[start : start + at_a_time]))
+        in_part = np.flatnonzero(places // at_a_time == start // at_a_time)
+        for width in np.unique(widths[in_part]).tolist():
+            rows = in_part[widths[in_part] == width]
+            strips = area[:, width:] - area[:, :-width]
+            energy = (strips[:, :, width:] - strips[:, :, :-width]).reshape(len(area), -1)
+            positions = _draw(energy, places[rows] - start, draws[rows])
+            corners[rows, 1], corners[rows, 0] = np.divmod(positions, size - width + 1)
+    return Windows(order[places], (2 * corners + widths[:, None]) / size - 1, widths / size)
 
 
-def _window_energy(pixels: Tensor, width: int) -> Tensor:
-    """The sum of the squared gradient in the window at each position."""
-    values = pixels.cpu().float()
-    across = values.diff(dim=2, append=values[:, :, -1:])
-    down = values.diff(dim=1, append=values[:, -1:])
-    energy = (across.square() + down.square()).sum(dim=3).double()
-    area = functional.pad(energy.cumsum(1).cumsum(2), (1, 0, 1, 0))
-    strips = area[:, width:] - area[:, :-width]
-    return strips[:, :, width:] - strips[:, :, :-width]
+def _summed_energy(pixels: Tensor) -> Floats:
+    """The squared gradient, summed over all that lies above and left of each corner."""
+    values = pixels.cpu().float().permute(0, 3, 1, 2).contiguous()
+    across = values.diff(dim=3, append=values[..., -1:])
+    down = values.diff(dim=2, append=values[:, :, -1:])
+    energy = (across.square() + down.square()).sum(dim=1).double()
+    return functional.pad(energy.cumsum(1).cumsum(2), (1, 0, 1, 0)).numpy()
+
+
+def _draw(weights: Floats, rows: Indices, uniform: Floats) -> Indices:
+    """For each of `rows`, a column in proportion to that row's weights; evenly, if all are 0."""
+    weights = weights.clip(0) + 1e-30
+    # Each row adds 1 to the running sum, so one search serves them all.
+    cumulative = (weights / weights.sum(axis=1, keepdims=True)).cumsum()
+    columns = np.searchsorted(cumulative, rows + uniform) - rows * weights.shape[1]
+    return columns.clip(0, weights.shape[1] - 1)

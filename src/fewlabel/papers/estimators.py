@@ -1,0 +1,114 @@
+"""Both papers' methods, with all their settings, as estimators for any images."""
+
+import time
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from torch import nn
+
+from fewlabel.data.benchmarks import Split
+from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.data.sources import Images, find_images, find_labeled
+from fewlabel.engine.budget import Budget
+from fewlabel.engine.hardware import Hardware
+from fewlabel.engine.loop import Trainer
+from fewlabel.model import apply
+from fewlabel.nets.pyramid import Pyramid
+from fewlabel.options import RunOptions
+from fewlabel.papers.disturb_presets import CIFAR10
+from fewlabel.progress import Reporter
+from fewlabel.recipe.disturb import DisturbSettings, train_disturbed
+from fewlabel.recipe.exemplar import ExemplarSettings, train_exemplar
+from fewlabel.recipe.intake import Labels, read_for_training
+
+
+class _PaperEstimator(BaseEstimator):
+    """Without `minutes` or `steps`, it follows the paper's whole schedule."""
+
+    preprocessing_: Preprocessing
+
+    def __init__(
+        self,
+        settings: Any = None,
+        *,
+        size: int | None = None,
+        minutes: float | None = None,
+        steps: int | None = None,
+        seed: int = 0,
+        device: str = "auto",
+        verbose: bool = True,
+    ) -> None:
+        self.settings, self.size, self.minutes, self.steps = settings, size, minutes, steps
+        self.seed, self.device, self.verbose = seed, device, verbose
+
+    def _begin(self) -> tuple[Trainer, Budget]:
+        run = RunOptions(minutes=self.minutes, steps=self.steps, seed=self.seed)
+        reporter = Reporter(verbose=self.verbose)
+        trainer = Trainer(hardware=Hardware.choose(self.device), seed=run.seed, reporter=reporter)
+        deadline = run.minutes and time.monotonic() + 60 * run.minutes
+        return trainer, Budget(steps=run.steps, deadline=deadline)
+
+    def _apply(self, module: nn.Module, X: Images) -> np.ndarray:
+        reporter, device = Reporter(verbose=self.verbose), Hardware.choose(self.device).device
+        return apply(
+            module, self.preprocessing_, find_images(X, reporter), device, reporter
+        ).whole()
+
+
+class ExemplarCNN(TransformerMixin, _PaperEstimator):
+    """Learns features by `settings`, an `ExemplarSettings`, from images read at `size` (96).
+
+    Example:
+        >>> cnn = ExemplarCNN(ExemplarSettings(classes=4000, samples=32), minutes=10).fit("all/")
+        >>> svm = LinearSVM().fit(cnn.transform(images), labels)
+    """
+
+    def fit(self, X: Images, y: object = None) -> Self:
+        trainer, budget = self._begin()
+        entries = find_images(X, trainer.reporter, "train")
+        images = read_for_training(entries, self.size or 96, None, trainer.reporter)
+        self.preprocessing_, pixels = images.preprocessing, torch.from_numpy(images.pixels)
+        settings = self.settings or ExemplarSettings()
+        self.network_, _ = train_exemplar(trainer, pixels, self.preprocessing_, settings, budget)
+        return self
+
+    def transform(self, X: Images, grids: Sequence[int] = (1, 2, 4)) -> np.ndarray:
+        """Every hidden layer's responses, max-pooled over a spatial pyramid."""
+        return self._apply(Pyramid(self.network_, grids), X)
+
+
+class DisturbLabelCNN(ClassifierMixin, _PaperEstimator):
+    """Trains a classifier by `settings`, a `DisturbSettings`, on images read at `size` (32).
+
+    Example:
+        >>> settings = DisturbSettings(network="Std-C5(S1P2)@32-MP3(S2)-FC64-D0.5", alpha=0.1)
+        >>> DisturbLabelCNN(settings, minutes=2).fit("labeled/").predict("new/")
+    """
+
+    def fit(self, X: Images, y: Any = None) -> Self:
+        trainer, budget = self._begin()
+        entries = find_labeled(X, y, "train", trainer.reporter)
+        images = read_for_training(entries, self.size or 32, None, trainer.reporter)
+        labels = Labels.of(images.entries)
+        self.preprocessing_, self.classes_ = images.preprocessing, np.array(labels.classes)
+        settings = self.settings or DisturbSettings(network=f"Std-{CIFAR10.network}", alpha=0.05)
+        shortened = budget != Budget()
+        self.classifier_ = train_disturbed(
+            trainer,
+            Split(images.pixels[labels.images], labels.indices),
+            self.preprocessing_,
+            settings,
+            classes=len(labels.classes),
+            budget=budget if shortened else Budget(steps=settings.steps(len(labels.images))),
+            shortened=shortened,
+        ).classifier
+        return self
+
+    def predict_proba(self, X: Images) -> np.ndarray:
+        return self._apply(nn.Sequential(self.classifier_, nn.Softmax(dim=1)), X)
+
+    def predict(self, X: Images) -> np.ndarray:
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]

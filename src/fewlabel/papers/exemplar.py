@@ -1,0 +1,231 @@
+"""Exemplar-CNN's experiments."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fewlabel.engine.budget import Budget
+from fewlabel.engine.journal import Arrays
+from fewlabel.engine.loop import Trainer
+from fewlabel.errors import FewlabelError
+from fewlabel.model import Model, outputs_of
+from fewlabel.model_folder import load_model, save_model
+from fewlabel.nets.network import Network
+from fewlabel.papers import protocols
+from fewlabel.papers.exemplar_presets import PRESETS, Preset
+from fewlabel.papers.protocols import Protocol
+from fewlabel.papers.study import Study, mean_and_spread
+from fewlabel.recipe.exemplar import ExemplarSettings, train_exemplar
+from fewlabel.report.figures import Bars, Lines
+from fewlabel.report.results import Result, Row
+
+_CLASS_COUNTS = (50, 100, 250, 500, 1000, 2000, 4000, 8000, 16000, 32000)
+_SAMPLE_COUNTS = (1, 2, 4, 8, 16, 32, 64, 100)
+_SECONDS_FOR_THE_SVM = 15
+
+
+@dataclass(frozen=True, kw_only=True)
+class Test:
+    """The side that images are given, the pooling grids, and the protocols of one data set."""
+
+    size: int
+    grids: Sequence[int]
+    protocols: Sequence[Protocol]
+
+
+STL10 = Test(size=96, grids=(2,), protocols=[protocols.STL10])
+CIFAR10 = Test(size=64, grids=(2,), protocols=[protocols.CIFAR10_REDUCED, protocols.CIFAR10])
+CALTECH101 = Test(size=150, grids=(1, 2, 4), protocols=[protocols.CALTECH101])
+
+
+def classification(study: Study, test: Test) -> Result:
+    """Table 1: features, trained here or taken from --init, under a data set's protocols."""
+    preset, folder = _preset(study, "best"), study.out / "model"
+
+    def train(trainer: Trainer) -> Row:
+        network, figures = _train(study, trainer, preset, test, points_left=1)
+        model = Model(
+            preprocessing=study.data.rule, network=network, settings={"seed": trainer.seed}
+        )
+        save_model(model, folder, overwrite=True)
+        return figures
+
+    trained = {} if study.options.init else study.point("Features", train)
+    model = load_model(Path(study.options.init or folder))
+    if model.preprocessing.bands != study.data.rule.bands:
+        raise FewlabelError("The model of --init takes other bands than the images of DATA have.")
+    scores = study.point("Scoring", lambda _: _scores(study, model.network, preset, test))
+    rows = []
+    for protocol in test.protocols:
+        overall, by_class = scores[protocol.name].T
+        rows.append({"protocol": protocol.name, **_accuracy(overall), "paper": protocol.paper})
+        if protocol.paper_by_class:
+            name = f"{protocol.name}, mean over classes"
+            rows.append({"protocol": name, **_accuracy(by_class), "paper": protocol.paper_by_class})
+    summary = {
+        "accuracy": rows[0]["accuracy"],
+        "draws": scores[test.protocols[0].name][:, 0].tolist(),
+    }
+    if trained:
+        summary |= _figures(trained) | {"settings": asdict(preset.settings)}
+    return Result(
+        title="Exemplar-CNN: accuracy of a linear SVM on frozen features",
+        method=_method(study, preset) if trained else "The features are those of --init.",
+        rows=rows,
+        figure=[Bars(names=["protocol"], y="accuracy")],
+        summary=summary,
+    )
+
+
+def class_sweep(study: Study) -> Result:
+    """Figure 3."""
+    preset = _preset(study, "paper")
+    counts = [count for count in _CLASS_COUNTS if count <= (study.options.classes or count)]
+    changes = [{"classes": count, "samples": study.options.samples or 100} for count in counts]
+    return Result(
+        title="Exemplar-CNN: the number of surrogate classes",
+        method=_method(study, preset),
+        rows=_sweep(study, preset, changes),
+        figure=[
+            Lines(x="classes", y="accuracy", spread="spread", log_x=True),
+            Lines(x="classes", y="surrogate_error", log_x=True),
+        ],
+    )
+
+
+def sample_sweep(study: Study) -> Result:
+    """Figure 4."""
+    preset = _preset(study, "paper")
+
+    def random_filters(trainer: Trainer) -> Row:
+        with trainer.seeded("Network"):
+            bands = study.data.rule.bands
+            network = Network(preset.settings.network, bands=bands, size=preset.settings.view)
+            for name, weight in network.named_parameters():
+                nn.init.normal_(weight, std=0 if name.endswith("bias") else 0.001)
+        network.measure_inputs(outputs_of(nn.Identity(), _unlabeled(study)[:200], study.data.rule))
+        return _scores(study, network, preset, STL10)
+
+    baseline = study.point("Random filters", random_filters)[protocols.STL10.name][:, 0]
+    changes = [
+        {"classes": classes, "samples": samples}
+        for classes in ([study.options.classes] if study.options.classes else (1000, 2000, 4000))
+        for samples in _SAMPLE_COUNTS
+        if samples <= (study.options.samples or samples)
+    ]
+    rows = [{"features": "random filters", "samples": 0, **_accuracy(baseline)}]
+    for row in _sweep(study, preset, changes):
+        rows.append({"features": f"{row.pop('classes')} classes", **row})
+    return Result(
+        title="Exemplar-CNN: the number of samples of each class",
+        method=_method(study, preset),
+        rows=rows,
+        figure=[Lines(x="samples", y="accuracy", series="features", log_x=True)],
+    )
+
+
+def merging(study: Study) -> Result:
+    preset = _preset(study, "paper")
+    rows = _sweep(study, preset, [{"merge": False}, {"merge": True}])
+    return Result(
+        title="Exemplar-CNN: merging similar surrogate classes",
+        method=_method(study, preset),
+        rows=[{"classes": "merged" if row.pop("merge") else "one a seed", **row} for row in rows],
+        figure=[Bars(names=["classes"], y="accuracy")],
+    )
+
+
+def _preset(study: Study, default: str) -> Preset:
+    options = study.options
+    preset = PRESETS[options.settings or default]
+    given = {name: getattr(options, name) for name in ("network", "classes", "samples", "merge")}
+    changes = {name: value for name, value in given.items() if value}
+    return replace(preset, settings=replace(preset.settings, **changes))
+
+
+def _sweep(study: Study, preset: Preset, changes: Sequence[dict[str, Any]]) -> list[Row]:
+    rows = []
+    for place, change in enumerate(changes):
+
+        def measure(
+            trainer: Trainer, change: Row = change, left: int = len(changes) - place
+        ) -> Row:
+            changed = replace(preset, settings=replace(preset.settings, **change))
+            network, figures = _train(study, trainer, changed, STL10, left)
+            return figures | _scores(study, network, preset, STL10)
+
+        point = study.point(", ".join(f"{key} {value}" for key, value in change.items()), measure)
+        rows.append(change | _accuracy(point.pop(protocols.STL10.name)[:, 0]) | _figures(point))
+    return rows
+
+
+def _train(
+    study: Study, trainer: Trainer, preset: Preset, test: Test, points_left: int
+) -> tuple[Network, Row]:
+    pixels, settings = _unlabeled(study), preset.settings
+    budget = Budget(steps=preset.steps)
+    if study.shortened:
+        budget = study.budget(points_left, _seconds_to_score(study, settings, preset, test))
+    return train_exemplar(trainer, pixels, study.data.rule, settings, budget)
+
+
+def _unlabeled(study: Study) -> Tensor:
+    if study.data.test is None:
+        raise FewlabelError(
+            "Any image of this data set may be drawn for testing, so none may be trained on. "
+            "Give features from other images with --init, such as exemplar-stl10's DIR/model."
+        )
+    unlabeled = study.data.unlabeled
+    return torch.from_numpy(study.data.train.pixels if unlabeled is None else unlabeled)
+
+
+def _features(
+    study: Study, network: Network, preset: Preset, test: Test, pixels: np.ndarray
+) -> Tensor:
+    device = study.trainer.hardware.device
+    pyramid = preset.pyramid(network, test.grids)
+    if pixels.shape[1] < test.size:
+        pyramid = nn.Sequential(nn.Upsample(test.size, mode="bilinear"), pyramid)
+    return outputs_of(pyramid.to(device), torch.from_numpy(pixels).to(device), study.data.rule)
+
+
+def _scores(study: Study, network: Network, preset: Preset, test: Test) -> Row:
+    splits = [split for split in (study.data.train, study.data.test) if split]
+    features = torch.cat([_features(study, network, preset, test, s.pixels) for s in splits])
+    return {p.name: p.scores(features, study.data, study.trainer.seed) for p in test.protocols}
+
+
+def _seconds_to_score(
+    study: Study, settings: ExemplarSettings, preset: Preset, test: Test
+) -> float:
+    network = Network(settings.network, bands=study.data.rule.bands, size=settings.view)
+    sample, fastest = study.data.train.pixels[:50], np.inf
+    for _ in range(2):
+        started = time.monotonic()
+        _features(study, network, preset, test, sample)
+        fastest = min(fastest, time.monotonic() - started)
+    images = len(study.data.train) + len(study.test)
+    return fastest * images / len(sample) + _SECONDS_FOR_THE_SVM * len(test.protocols)
+
+
+def _accuracy(values: np.ndarray) -> Row:
+    return mean_and_spread("accuracy", values)
+
+
+def _figures(point: Arrays) -> Row:
+    return {name: v.item() if "error" in name else round(v.item()) for name, v in point.items()}
+
+
+def _method(study: Study, preset: Preset) -> str:
+    source = "training images, without their labels" if study.data.unlabeled is None else "images"
+    schedule = "a shortened schedule" if study.shortened else "the whole schedule"
+    return (
+        f"{preset.settings.network}, trained with {preset.description} on {schedule}, "
+        f"from {len(_unlabeled(study)):,} {source}. The spread is that of the draws."
+    )

@@ -1,0 +1,57 @@
+"""Named settings for Exemplar-CNN: the paper's, the journal's, and the best that we have found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from torch import nn
+
+from fewlabel.nets.network import Network
+from fewlabel.nets.pyramid import Pyramid
+from fewlabel.recipe.exemplar import ExemplarSettings
+from fewlabel.views import Transformations
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    """Without `steps`, the whole schedule runs until the surrogate validation error stalls."""
+
+    description: str
+    settings: ExemplarSettings
+    steps: int | None = None
+    average: bool = False
+
+    def pyramid(self, network: Network, grids: Sequence[int]) -> nn.Module:
+        return Pyramid(network, grids, average=self.average)
+
+
+def _journal(network: str) -> Preset:
+    settings = ExemplarSettings(network=network, transformations=Transformations.exemplar_journal())
+    return Preset(description="the journal's settings", settings=settings)
+
+
+_BEST = ExemplarSettings(
+    method="contrast",
+    network="Std-White2-C3(S1P1)@32-MP2(S2)-BN-C3(S1P1)@64-BN-C3(S1P1)@128-MP2(S2)-BN-C3(S1P1)@256-BN",
+    classes=100_000,
+    samples=None,
+    windows=(48, 64, 80),
+    batch=256,
+    transformations=Transformations(
+        crop=(0.5, 0.9),
+        stretch=(0.8, 1.25),
+        rotation=10.0,
+        flip_horizontal=True,
+        pca=(0.5, 2.0),
+        brightness=(0.67, 1.5),
+        hue=0.1,
+        grey=0.2,
+    ),
+)
+
+PRESETS = {
+    "best": Preset(description="fewlabel's settings", settings=_BEST, steps=25_000, average=True),
+    "paper": Preset(description="the paper's settings", settings=ExemplarSettings()),
+    "journal": _journal("64c5-64c5-128f"),
+    "journal-medium": _journal("64c5-128c5-256c5-512f"),
+    "journal-large": _journal("92c5-256c5-512c5-1024f"),
+}

@@ -1,0 +1,50 @@
+"""Exemplar-CNN's figures 1 and 2, for any images."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fewlabel.data.sources import Images, find_images
+from fewlabel.options import RunOptions
+from fewlabel.outputs import check_file, staged
+from fewlabel.progress import QUIET
+from fewlabel.recipe.exemplar import ExemplarSettings
+from fewlabel.recipe.intake import read_for_training
+from fewlabel.report.figures import Pictures, save_figure
+from fewlabel.views import Transformations, Views
+
+_SIZE = 96
+_COLUMNS, _PATCHES = 8, 48
+
+
+def preview(
+    images: Images,
+    out: str | os.PathLike[str],
+    settings: ExemplarSettings | None = None,
+    *,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> None:
+    """Write a PNG of seed patches from `images`, and of transformed views of the first."""
+    check_file(Path(out), overwrite=overwrite)
+    settings, rng = (
+        settings or ExemplarSettings(),
+        np.random.default_rng(RunOptions(seed=seed).seed),
+    )
+    entries = find_images(images, QUIET)
+    chosen = [entries[row] for row in rng.permutation(len(entries))[:_PATCHES]]
+    read = read_for_training(chosen, _SIZE, None, QUIET)
+    pixels = torch.from_numpy(read.pixels)
+    seeds = settings.seeds(pixels, _PATCHES, rng)
+    views = Views(pixels, read.preprocessing, settings.transformations, settings.view)
+    patches = replace(views, changes=Transformations()).draw(seeds, rng)
+    changed = torch.cat([patches[:1], views.draw(seeds[np.zeros(_PATCHES - 1, int)], rng)])
+    panels = [
+        Pictures(caption=caption, images=shown.numpy(), columns=_COLUMNS)
+        for caption, shown in (("Seed patches", patches), ("The first, and views of it", changed))
+    ]
+    with staged(Path(out)) as draft:
+        save_figure("Exemplar-CNN's surrogate classes", panels, [], draft)

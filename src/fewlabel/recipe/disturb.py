@@ -1,0 +1,124 @@
+"""DisturbLabel's way of training a classifier from scratch, with every choice a setting."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fewlabel.data.benchmarks import Split
+from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.engine.budget import Budget
+from fewlabel.engine.loop import Trainer
+from fewlabel.engine.optimisers import momentum_sgd
+from fewlabel.engine.schedules import Recorded, Schedule, stepped, trapezoid
+from fewlabel.methods.disturb_label import DisturbLabelLoss
+from fewlabel.methods.supervised import Supervised
+from fewlabel.model import outputs_of
+from fewlabel.nets.network import Network
+from fewlabel.views import Transformations, Views
+
+_WEIGHT_DECAY = 5e-4
+_SHORTENED_RATE = 0.03
+_CURVE_POINTS, _CURVE_IMAGES = 19, 5000
+
+
+@dataclass(frozen=True, kw_only=True)
+class DisturbSettings:
+    """`network` is in the paper's notation, without the closing FC layer of the classes."""
+
+    network: str
+    alpha: float = 0.0
+    dropout: bool = True  # False takes the network's D layers out
+    soft_labels: bool = False  # the mean of the disturbed labels, in place of a draw
+    groups: Sequence[int] | None = None
+    crop: int | None = None  # random crops of this side in training, the central one in testing
+    flips: bool = False
+    epochs: Sequence[int] = (40, 20, 20, 20)  # each at a tenth of the rate before
+    rate: float = 1e-3
+    batch: int = 100
+
+    def steps(self, images: int) -> int:
+        """The length of the whole schedule."""
+        return max(1, sum(self.epochs) * images // self.batch)
+
+
+class CentralCrop(nn.Module):
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self._side = side
+
+    def forward(self, images: Tensor) -> Tensor:
+        margin = (images.shape[-1] - self._side) // 2
+        return images[..., margin : margin + self._side, margin : margin + self._side]
+
+
+@dataclass(frozen=True)
+class Trained:
+    """`curve` has rows of step, training error and test error, if they were asked for."""
+
+    classifier: nn.Module
+    steps: int
+    curve: np.ndarray | None
+
+
+def train_disturbed(
+    trainer: Trainer,
+    train: Split,
+    rule: Preprocessing,
+    settings: DisturbSettings,
+    *,
+    classes: int,
+    budget: Budget,
+    shortened: bool = False,
+    curve_on: Split | None = None,
+) -> Trained:
+    """Train with the stepped schedule, or if `shortened`, with one that suits few epochs."""
+    device, side = trainer.hardware.device, settings.crop or rule.size
+    changes = Transformations(
+        crop=(side / rule.size,) * 2,
+        crop_places=rule.size - side + 1,
+        flip_horizontal=settings.flips,
+    )
+    views = Views(torch.from_numpy(train.pixels).to(device), rule, changes, side)
+    hidden = settings.network if settings.dropout else re.sub(r"-D[\d.]+", "", settings.network)
+    with trainer.seeded("Network"):
+        network = Network(f"{hidden}-FC{classes}", bands=rule.bands, size=side).to(device)
+    network.measure_inputs(views.sample())
+    classifier = nn.Sequential(CentralCrop(side), network)
+
+    criterion: nn.Module = DisturbLabelLoss(settings.alpha, groups=settings.groups)
+    if settings.soft_labels:
+        criterion = nn.CrossEntropyLoss(label_smoothing=settings.alpha)
+    rows = np.arange(len(train))
+    objective = Supervised(classifier, criterion, views, rows, train.labels, batch=settings.batch)
+    schedule: Schedule = trapezoid if shortened else stepped(settings.epochs)
+    if curve_on:
+        samples = [split[:: 1 + len(split) // _CURVE_IMAGES] for split in (train, curve_on)]
+
+        def errors() -> list[float]:
+            found = [error_of(probabilities_of(classifier, s, rule), s.labels) for s in samples]
+            classifier.train()
+            return found
+
+        schedule = Recorded(schedule, errors, _CURVE_POINTS, width=2)
+
+    rate = _SHORTENED_RATE if shortened else settings.rate
+    optimisers = momentum_sgd(objective.to(device), rate, _WEIGHT_DECAY)
+    steps = trainer.train("Training", objective, optimisers, schedule, budget)
+    return Trained(
+        classifier, steps, schedule.rows.numpy() if isinstance(schedule, Recorded) else None
+    )
+
+
+def probabilities_of(classifier: nn.Module, split: Split, rule: Preprocessing) -> np.ndarray:
+    pixels = torch.from_numpy(split.pixels).to(next(classifier.parameters()).device)
+    return outputs_of(classifier, pixels, rule).softmax(dim=1).numpy()
+
+
+def error_of(probabilities: np.ndarray, labels: np.ndarray, top: int = 1) -> float:
+    """The share of the labels that are not among the `top` likeliest classes."""
+    likeliest = np.argsort(-probabilities, axis=1)[:, :top]
+    return float((likeliest != labels[:, None]).all(axis=1).mean())

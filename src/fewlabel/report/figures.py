@@ -1,0 +1,96 @@
+"""Draw the rows of a table, or images, as the panels of one figure."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lines:
+    """The share `y` against `x`, with a line for each value of `series`."""
+
+    x: str
+    y: str
+    series: str | None = None
+    spread: str | None = None
+    log_x: bool = False
+
+    def draw(self, axes: Axes, rows: Rows) -> None:
+        rows = [row for row in rows if row.get(self.y) is not None]
+        for name in dict.fromkeys(row.get(self.series or "") for row in rows):
+            line = [row for row in rows if row.get(self.series or "") == name]
+            x, y = [row[self.x] for row in line], _percent(line, self.y)
+            label = None if name is None else str(name)
+            if self.log_x and x == [0]:  # a baseline, which has no place on the axis
+                axes.axhline(y[0], color="grey", linestyle="--", label=label)
+            else:
+                axes.errorbar(x, y, _percent(line, self.spread), marker="o", ms=3, label=label)
+        axes.set(xlabel=_words(self.x), ylabel=f"{_words(self.y)}, %")
+        axes.set_xscale("log" if self.log_x else "linear")
+        axes.grid(alpha=0.3)
+        if self.series:
+            axes.legend()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bars:
+    """The share `y` of each row, named by `names`, with the paper's figure where there is one."""
+
+    names: Sequence[str]
+    y: str
+
+    def draw(self, axes: Axes, rows: Rows) -> None:
+        places = np.arange(len(rows))
+        labels = [", ".join(str(row[name]) for name in self.names) for row in rows]
+        axes.barh(places, _percent(rows, self.y), xerr=_percent(rows, "spread"), label="fewlabel")
+        if any(row.get("paper") for row in rows):
+            axes.plot(_percent(rows, "paper"), places, "D", color="darkorange", label="paper")
+            axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
+        axes.set_yticks(places, labels)
+        axes.set_xlabel(f"{_words(self.y)}, %")
+        axes.invert_yaxis()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pictures:
+    """`images`, (n, bands, size, size) from 0 to 1, in a grid. Of many bands, three are shown."""
+
+    caption: str
+    images: np.ndarray
+    columns: int
+
+    def draw(self, axes: Axes, rows: Rows) -> None:
+        bands = [0, 0, 0] if self.images.shape[1] == 1 else [0, 1, min(2, self.images.shape[1] - 1)]
+        missing = -len(self.images) % self.columns
+        margins = [(0, missing), (0, 0), (1, 1), (1, 1)]
+        tiles = np.pad(self.images[:, bands].clip(0, 1), margins, constant_values=1)
+        side = tiles.shape[-1]
+        grid = tiles.reshape(-1, self.columns, 3, side, side).transpose(0, 3, 1, 4, 2)
+        axes.imshow(grid.reshape(-1, self.columns * side, 3), interpolation="nearest")
+        axes.set_title(self.caption, fontsize=10)
+        axes.set_axis_off()
+
+
+def save_figure(
+    title: str, panels: Sequence[Lines | Bars | Pictures], rows: Rows, path: Path
+) -> None:
+    figure = Figure(figsize=(1.5 + 5 * len(panels), 4.5), layout="constrained")
+    figure.suptitle(title)
+    for panel, axes in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):
+        panel.draw(axes, rows)
+    figure.savefig(path, format="png", dpi=120)
+
+
+def _percent(rows: Rows, column: str | None) -> np.ndarray:
+    return 100 * np.array([row.get(column or "") for row in rows], float)
+
+
+def _words(column: str) -> str:
+    return column.replace("_", " ")

@@ -1,0 +1,163 @@
+"""The parts that the papers' experiments add, against plain references."""
+
+import numpy as np
+import pytest
+import torch
+from samples import noise, stripes
+from sklearn.svm import LinearSVC
+from torch import nn
+
+from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.engine.schedules import Plateau, stepped
+from fewlabel.methods.disturb_label import falsified
+from fewlabel.methods.merging import merged_classes
+from fewlabel.methods.surrogate import SurrogateClasses
+from fewlabel.nets.layers import NormaliseLocalContrast
+from fewlabel.nets.pyramid import Pyramid
+from fewlabel.nn import Network
+from fewlabel.papers import (
+    DisturbLabelCNN,
+    DisturbSettings,
+    ExemplarCNN,
+    ExemplarSettings,
+    LinearSVM,
+    disturb_presets,
+)
+from fewlabel.papers.exemplar_presets import PRESETS
+from fewlabel.recipe.disturb import error_of
+from fewlabel.views import Transformations, Views, Windows
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def test_a_fixed_sample_is_the_same_each_time_and_training_sees_only_k_of_them():
+    pixels = torch.from_numpy(noise(3, 16, 16, 3))
+    views = Views(pixels, Preprocessing(size=16, bands=3), Transformations.exemplar(), 8)
+    network, seen = Network("4c3-8f", bands=3, size=8), []
+    network.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0].sum((1, 2, 3))))
+    objective = SurrogateClasses(network, views, Windows.whole(np.arange(3)), batch=64, samples=4)
+    for step in range(3):
+        objective(np.random.default_rng(step))
+    trained = torch.stack(seen).sort().values
+    assert (trained.diff() > 1e-3).sum() + 1 == 3 * 4
+
+    seen.clear()
+    objective.validation_error()
+    assert len(torch.stack(seen).unique()) > 1900
+
+
+def test_the_rate_falls_by_three_at_each_stall_until_that_stops_helping():
+    errors = iter([0.9, 0.8, 0.8, 0.8, 0.8, 0.7, 0.7, 0.7, 0.7, 0.7, 0.7, 0.7])
+    schedule = Plateau(lambda: next(errors), every=1)
+    factors = [schedule(step, 0.0) for step in range(1, 13)]
+    assert factors == pytest.approx([1] * 4 + [1 / 3] * 4 + [1 / 9] * 3 + [0])
+
+
+def test_the_stepped_schedule():
+    factors = [stepped((40, 20, 20, 20))(epoch, epoch / 100) for epoch in range(100)]
+    assert factors == pytest.approx([1] * 40 + [0.1] * 20 + [0.01] * 20 + [0.001] * 20)
+
+
+def test_pyramid_features_against_loops():
+    network, images = Network("4c5-6c5-8f", bands=3, size=8).eval(), torch.rand(2, 3, 36, 36)
+    expected = [
+        maps[:, channel, top : top + side, left : left + side].amax(dim=(1, 2))
+        for maps in list(network.maps(images))[-1:]
+        for side in (8, 4, 2)
+        for channel in range(8)
+        for top in range(0, 8, side)
+        for left in range(0, 8, side)
+    ]
+    features = Pyramid(network)(images)
+    assert features.shape == (2, 21 * (4 + 6 + 8))
+    assert torch.equal(features[:, -21 * 8 :], torch.stack(expected, dim=1))
+
+
+@pytest.mark.parametrize(("examples", "width"), [(200, 20), (60, 150)])
+def test_the_svm_solves_scikit_learns_problem(examples, width):
+    rng = np.random.default_rng(0)
+    y = rng.integers(3, size=examples)
+    x = rng.normal(size=(examples, width)) + 0.6 * rng.normal(size=(3, width))[y]
+    svm = LinearSVM().fit(x, y)
+    rows = svm.standardised(x).numpy()
+    plain = LinearSVC(C=svm.cost_, fit_intercept=False, tol=1e-6, max_iter=10_000).fit(rows, y)
+    np.testing.assert_allclose(svm.decision_function(x), plain.decision_function(rows), atol=0.02)
+
+
+def test_classes_that_share_four_patches_merge_and_one_that_shares_fewer_is_dropped():
+    nearest = np.array([np.arange(start, start + 10) for start in (0, 6, 14, 30)])
+    patches, classes = merged_classes(nearest)
+    assert patches.tolist() == [*range(16), *range(30, 40)]
+    assert classes.tolist() == [0] * 16 + [1] * 10
+
+
+def test_a_fixed_noisy_set_always_draws_a_wrong_label():
+    labels = np.arange(40_000) % 4
+    offsets = (falsified(labels, 0.3, np.random.default_rng(0)) - labels) % 4
+    np.testing.assert_allclose(np.bincount(offsets) / len(labels), [0.7, 0.1, 0.1, 0.1], atol=0.01)
+
+
+def test_top_five_error():
+    probabilities = np.tile(np.arange(10.0), (4, 1))
+    assert [error_of(probabilities, np.array([9, 5, 4, 0]), top) for top in (1, 5)] == [0.75, 0.5]
+
+
+def test_local_contrast_normalisation_against_loops():
+    def local_mean(plane):
+        windows = [slice(max(0, place - 3), place + 4) for place in range(9)]
+        return np.array([[plane[y, x].mean() for x in windows] for y in windows])
+
+    image = torch.rand(1, 1, 9, 9)
+    centred = image[0, 0].numpy() - local_mean(image[0, 0].numpy())
+    deviation = np.sqrt(local_mean(centred**2))
+    expected = centred / np.maximum(deviation, deviation.mean())
+    np.testing.assert_allclose(NormaliseLocalContrast()(image)[0, 0], expected, atol=1e-5)
+
+
+def test_whole_pixel_crops_are_unblurred_and_take_every_place():
+    image = noise(1, 10, 10, 1)
+    changes = Transformations(crop=(0.8, 0.8), crop_places=3)
+    views = Views(torch.from_numpy(image), Preprocessing(size=10, bands=1), changes, 8)
+    crops = views.draw(Windows.whole(np.zeros(200, int)), np.random.default_rng(0))
+    expected = {image[0, y : y + 8, x : x + 8].tobytes() for y in range(3) for x in range(3)}
+    assert {(255 * crop).round().byte().numpy().tobytes() for crop in crops} == expected
+
+
+@pytest.mark.parametrize(
+    ("notation", "bands", "size", "sides", "weights"),
+    [
+        (disturb_presets.MNIST_LENET, 1, 28, [12, 4, 1], 582_026),
+        (disturb_presets.LENET, 3, 32, [16, 8, 4, 1], 145_578),
+        (disturb_presets.BIGNET, 3, 24, [12, 12, 6, 6, 1], 6_362_506),
+        (disturb_presets.ALEXNET, 3, 227, [55, 27, 13, 13, 6, 1, 1], 58_322_314),
+        (PRESETS["journal-medium"].settings.network, 3, 32, [16, 8, 8, 1], 9_418_368),
+        (PRESETS["journal-large"].settings.network, 3, 32, [16, 8, 8, 1], 37_428_816),
+    ],
+)
+def test_the_papers_networks(notation, bands, size, sides, weights):
+    with torch.device("meta"):
+        closing = "" if notation.endswith("f") else "-FC10"
+        network = Network(notation + closing, bands=bands, size=size)
+        assert [maps.shape[-1] for maps in network.maps(torch.rand(1, bands, size, size))] == sides
+    assert sum(weight.numel() for weight in network.parameters()) == weights
+    assert not isinstance(network.layers[-1], nn.ReLU)
+
+
+def test_cifar100_has_twenty_groups_of_five():
+    names = " ".join(disturb_presets._CIFAR100_GROUPS).split()
+    assert np.bincount(disturb_presets.cifar100_groups(sorted(set(names)))).tolist() == [5] * 20
+
+
+def test_both_methods_work_on_anyones_images():
+    (images, labels), (test_images, test_labels) = stripes(10), stripes(5, seed=1)
+    settings = ExemplarSettings(network="8c3-16f", classes=40, samples=8, view=8, windows=(8, 12))
+    cnn = ExemplarCNN(settings, size=16, steps=10, verbose=False).fit(images)
+    svm = LinearSVM().fit(cnn.transform(images), labels)
+    assert np.array_equal(svm.predict(cnn.transform(test_images)), test_labels)
+
+    settings = DisturbSettings(network="Std-C3(S1P1)@8-MP2(S2)-FC16-D0.2", alpha=0.2, crop=14)
+    classifier = DisturbLabelCNN(settings, size=16, steps=60, verbose=False).fit(images, labels)
+    assert classifier.score(test_images, test_labels) == 1

@@ -1,0 +1,174 @@
+import json
+from typing import get_args
+
+import numpy as np
+import official_files
+import pytest
+from PIL import Image
+from samples import noise, stripes, write_classes
+
+from fewlabel import FewlabelError
+from fewlabel.data import benchmarks
+from fewlabel.engine import loop
+from fewlabel.options import Experiment
+from fewlabel.papers import protocols, reproduce
+from fewlabel.progress import QUIET
+
+SHAPES = {
+    "mnist": (28, 1),
+    "cifar10": (32, 3),
+    "cifar100": (32, 3),
+    "stl10": (96, 3),
+    "svhn": (32, 3),
+}
+TINY = {"network": "C4(S4P0)@6-MP2(S2)-FC8-D0.5", "steps": 2, "verbose": False}
+PAPER = TINY | {"settings": "paper", "classes": 50}
+
+
+@pytest.fixture(autouse=True)
+def _small_protocols(monkeypatch):
+    monkeypatch.setattr(benchmarks, "_SVHN_VALIDATION", {"train": 2, "extra": 1})
+    monkeypatch.setattr(protocols, "_REPEATS", 2)
+
+
+def data_set(folder, name, each=4):
+    size, bands = SHAPES[name]
+    images, labels = stripes(each, size=size)[0][..., :bands], np.arange(3).repeat(each)
+    (folder / name).mkdir()
+    getattr(official_files, f"write_{name}")(folder / name, images, labels)
+    return folder / name, images, labels
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_official_files_are_read_as_written(tmp_path, name):
+    _, images, labels = data_set(tmp_path, name)
+    data = benchmarks.read_benchmark(tmp_path, None, QUIET)
+    assert np.array_equal(data.test.pixels, images)
+    assert np.array_equal(data.test.labels, labels)
+    if name == "svhn":
+        assert np.bincount(data.validation.labels).tolist() == [3, 3, 3]
+        assert np.bincount(data.train.labels).tolist() == [5, 5, 5]
+    else:
+        assert np.array_equal(data.train.pixels, images)
+
+
+def test_a_cut_off_file_is_named(tmp_path):
+    folder, *_ = data_set(tmp_path, "stl10")
+    (folder / "test_X.bin").write_bytes(noise(3, 96, 96).tobytes())
+    with pytest.raises(FewlabelError, match="incomplete or damaged"):
+        benchmarks.read_benchmark(folder, None, QUIET)
+
+
+EXPERIMENTS = {
+    "exemplar-stl10": ("stl10", TINY, 1),
+    "exemplar-cifar10": ("cifar10", PAPER, 2),
+    "exemplar-classes": ("stl10", PAPER | {"classes": 250}, 3),
+    "exemplar-samples": ("stl10", PAPER | {"samples": 2}, 3),
+    "exemplar-merging": ("stl10", PAPER, 2),
+    "disturb-mnist": ("mnist", {"steps": 1, "verbose": False}, 8),
+    "disturb-svhn": ("svhn", {"steps": 1, "verbose": False}, 8),
+    "disturb-cifar10": ("cifar10", TINY, 8),
+    "disturb-cifar100": ("cifar100", TINY, 10),
+    "disturb-imagenet": ("cifar10", TINY, 2),
+    "disturb-alpha": ("mnist", TINY, 10),
+    "disturb-curves": ("mnist", TINY | {"steps": 4}, 12),
+    "disturb-soft-labels": ("mnist", TINY, 3),
+    "disturb-ensemble": ("mnist", TINY, 7),
+    "disturb-little-data": ("mnist", TINY | {"seeds": 2}, 6),
+    "disturb-projection": ("mnist", TINY, 16),
+}
+
+
+@pytest.mark.parametrize("experiment", sorted(set(get_args(Experiment)) - {"exemplar-caltech101"}))
+def test_each_experiment_writes_its_table_and_figure(tmp_path, experiment):
+    name, options, rows = EXPERIMENTS[experiment]
+    out = tmp_path / "out"
+    reproduce(experiment, data_set(tmp_path, name)[0], out, **options)
+    results = json.loads((out / "results.json").read_text(), parse_constant=pytest.fail)
+    assert len(results["rows"]) == rows
+    assert (out / "results.md").read_text().count("|\n") == rows + 2
+    assert Image.open(out / "figure.png").format == "PNG"
+    assert {path.name for path in out.iterdir()} <= {
+        "results.json",
+        "results.md",
+        "figure.png",
+        "model",
+    }
+    if experiment in ("exemplar-stl10", "exemplar-cifar10"):
+        assert 0.8 < results["accuracy"] <= 1
+    if experiment == "disturb-mnist":
+        assert [row["alpha"] for row in results["rows"][:4]] == [0, 0, 0.2, 0.1]
+    if experiment == "disturb-projection":
+        gains = [row["true_share_after"] - row["true_share_before"] for row in results["rows"]]
+        assert np.mean(gains) > 0.1
+
+
+def test_caltech_takes_features_from_other_images(tmp_path, model):
+    data = write_classes(tmp_path / "data", each=33)
+    with pytest.raises(FewlabelError, match="none may be trained on"):
+        reproduce("exemplar-caltech101", data, tmp_path / "refused", **TINY)
+    result = reproduce("exemplar-caltech101", data, tmp_path / "out", init=model, verbose=False)
+    assert [(row["accuracy"], row["paper"]) for row in result.rows] == [(1, 0.766), (1, 0.741)]
+
+
+def test_caltechs_protocol_takes_30_and_at_most_50_others():
+    labels = np.repeat([0, 1], [35, 100])
+    data = benchmarks.Benchmark(train=benchmarks.Split(labels, labels), test=None, rule=None)
+    for train, test in protocols.CALTECH101.draws(data, np.random.default_rng(0)):
+        assert np.bincount(labels[train]).tolist() == [30, 30]
+        assert np.bincount(labels[test]).tolist() == [5, 50]
+        assert not set(train) & set(test)
+
+
+@pytest.mark.parametrize(
+    ("experiment", "name", "options"),
+    [
+        ("exemplar-stl10", "stl10", TINY | {"network": "C4(S4P0)@6-BN-FC8", "steps": 6}),
+        ("exemplar-stl10", "stl10", PAPER | {"classes": 150, "merge": True, "steps": 6}),
+        ("disturb-curves", "mnist", TINY | {"steps": 3}),
+    ],
+)
+def test_a_stopped_run_resumes_to_the_same_result(tmp_path, monkeypatch, experiment, name, options):
+    data = data_set(tmp_path, name)[0]
+    whole = reproduce(experiment, data, tmp_path / "whole", **options)
+
+    step, steps = loop.Trainer._step, []
+
+    def stop_at_the_fifth(*arguments):
+        steps.append(None)
+        if len(steps) == 5:
+            raise KeyboardInterrupt
+        step(*arguments)
+
+    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(loop.Trainer, "_step", stop_at_the_fifth)
+    out = tmp_path / "stopped"
+    with pytest.raises(KeyboardInterrupt):
+        reproduce(experiment, data, out, **options)
+    with pytest.raises(FewlabelError, match="unfinished run"):
+        reproduce(experiment, data, out, **options)
+    with pytest.raises(FewlabelError, match="other seed"):
+        reproduce(experiment, data, out, resume=True, seed=1, **options)
+    assert reproduce(experiment, data, out, resume=True, **options).rows == whole.rows
+    assert len(steps) == 1 + options["steps"] * (4 if name == "mnist" else 1)
+    for weights in (tmp_path / "whole").glob("model/*.safetensors"):
+        assert weights.read_bytes() == (out / "model" / weights.name).read_bytes()
+
+
+def test_the_commands(run, tmp_path, data):
+    code, out, _ = run(
+        "reproduce",
+        "disturb-soft-labels",
+        data,
+        "--out",
+        tmp_path / "r",
+        "--steps",
+        1,
+        "--seeds",
+        1,
+    )
+    assert (code, out) == (0, (tmp_path / "r" / "results.md").read_text() + "\n")
+    assert "--overwrite" in run("reproduce", "disturb-alpha", data, "--out", tmp_path / "r")[0]
+    assert "no use for merge" in run("reproduce", "disturb-alpha", data, "--out", "x", "--merge")[0]
+    assert run("preview", data, "--out", tmp_path / "p.png")[0] == 0
+    assert np.asarray(Image.open(tmp_path / "p.png")).std() > 30
