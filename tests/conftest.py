@@ -3,6 +3,7 @@ from samples import write_classes
 
 import fewlabel
 from fewlabel.cli import main
+from fewlabel.engine import loop
 
 
 @pytest.fixture(scope="session")
@@ -37,3 +38,23 @@ def run(capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def interrupt_at(monkeypatch):
+    """Checkpoint at every step, and press Ctrl-C at the given one. Returns the steps begun."""
+
+    def interrupt_at(count):
+        step, steps = loop.Trainer._step, []
+
+        def interrupted(*arguments):
+            steps.append(arguments[1])
+            if len(steps) == count:
+                raise KeyboardInterrupt
+            step(*arguments)
+
+        monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+        monkeypatch.setattr(loop.Trainer, "_step", interrupted)
+        return steps
+
+    return interrupt_at

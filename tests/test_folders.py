@@ -1,8 +1,12 @@
+import shutil
 import unicodedata
+from pathlib import Path
 
 import pytest
+from samples import write_classes
 
 from fewlabel import FewlabelError
+from fewlabel.data import listing
 from fewlabel.data.images import sorted_classes
 from fewlabel.data.sources import find_images, find_labeled, without_repeats
 from fewlabel.progress import QUIET
@@ -70,3 +74,25 @@ def test_a_file_given_twice_counts_once_and_keeps_its_label(tmp_path):
     relabeled = find_labeled(tmp_path / "a", ["c"], "train", QUIET)
     with pytest.raises(FewlabelError, match="two labels, 'a' and 'c'"):
         without_repeats(entries + relabeled)
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
+def test_an_archive_reads_as_its_folder(tmp_path, kind):
+    folder = write_classes(tmp_path / "set" / "train", each=4).parent
+    tree(folder, "__MACOSX/train/down/._1.png", "test/down/1.png", "train/é/.hidden.png")
+    archive = Path(shutil.make_archive(tmp_path / "a", kind, folder))
+    unpacked, packed = (find_labeled(root, None, "train", QUIET) for root in (folder, archive))
+    assert [(e.source.read_bytes(), e.label) for e in unpacked] == [
+        (e.source, e.label) for e in packed
+    ]
+    assert packed[0].name == str(archive / "train" / "across" / "0.png")
+
+
+def test_a_damaged_or_huge_archive_is_refused(tmp_path, monkeypatch):
+    archive = Path(shutil.make_archive(tmp_path / "a", "zip", write_classes(tmp_path / "set", 1)))
+    monkeypatch.setattr(listing, "MOST_ARCHIVE_BYTES", 100)
+    with pytest.raises(FewlabelError, match="Unpack it"):
+        find_images(archive, QUIET)
+    archive.write_bytes(archive.read_bytes()[:-50])
+    with pytest.raises(FewlabelError, match="Cannot read the archive"):
+        find_images(archive, QUIET)

@@ -9,7 +9,6 @@ from samples import noise, stripes, write_classes
 
 from fewlabel import FewlabelError
 from fewlabel.data import benchmarks
-from fewlabel.engine import loop
 from fewlabel.options import Experiment
 from fewlabel.papers import protocols, reproduce
 from fewlabel.progress import QUIET
@@ -128,24 +127,17 @@ def test_caltechs_protocol_takes_30_and_at_most_50_others():
         ("disturb-curves", "mnist", TINY | {"steps": 3}),
     ],
 )
-def test_a_stopped_run_resumes_to_the_same_result(tmp_path, monkeypatch, experiment, name, options):
+def test_a_stopped_run_resumes_to_the_same_result(
+    tmp_path, interrupt_at, experiment, name, options
+):
     data = data_set(tmp_path, name)[0]
     whole = reproduce(experiment, data, tmp_path / "whole", **options)
 
-    step, steps = loop.Trainer._step, []
-
-    def stop_at_the_fifth(*arguments):
-        steps.append(None)
-        if len(steps) == 5:
-            raise KeyboardInterrupt
-        step(*arguments)
-
-    monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(loop.Trainer, "_step", stop_at_the_fifth)
+    steps = interrupt_at(5)
     out = tmp_path / "stopped"
     with pytest.raises(KeyboardInterrupt):
         reproduce(experiment, data, out, **options)
-    with pytest.raises(FewlabelError, match="unfinished run"):
+    with pytest.raises(FewlabelError, match="An unfinished run"):
         reproduce(experiment, data, out, **options)
     with pytest.raises(FewlabelError, match="other seed"):
         reproduce(experiment, data, out, resume=True, seed=1, **options)

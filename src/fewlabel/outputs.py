@@ -11,7 +11,6 @@ from fewlabel.errors import FewlabelError, some
 
 # What a file manager leaves in any folder that it has shown.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
-_SCRATCH = ".fewlabel-draft-"
 
 
 def check_file(path: Path, *, overwrite: bool) -> None:
@@ -31,8 +30,7 @@ def check_folder(
         raise FewlabelError(f"{path} already exists and is not a folder. Choose another name.")
     if path.resolve() == Path.cwd():
         raise FewlabelError(f"{path} is the current folder. Name a new folder inside it.")
-    names = {entry.name for entry in path.iterdir()} if path.exists() else set()
-    found = {name for name in names - _LITTER if not name.startswith(_SCRATCH)}
+    found = {entry.name for entry in path.iterdir()} - _LITTER if path.exists() else set()
     foreign = found - {*own_files, *may_hold} if found >= set(own_files) else found
     if foreign:
         raise FewlabelError(
@@ -62,10 +60,10 @@ def staged(path: Path) -> Iterator[Path]:
     """Yield a scratch path; the file or folder made there then takes the place of `path`."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent, prefix=_SCRATCH) as scratch:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".fewlabel-") as scratch:
         draft = Path(scratch, path.name)
         yield draft
-        for file in draft.iterdir() if draft.is_dir() else [draft]:
+        for file in filter(Path.is_file, [draft, *draft.rglob("*")]):
             with file.open("rb+") as written:
                 os.fsync(written.fileno())
         if path.is_dir():

@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 AnyOptions = TypeVar("AnyOptions", bound=RunOptions)
 
-IMAGES_HELP = "An image, a folder (searched recursively), a table of paths or an array file."
+IMAGES_HELP = (
+    "An image, a folder (searched recursively), an archive, a table of paths or an array file."
+)
 DATA_HELP = "Class folders, or a table with the columns path and label."
 
 Images = Annotated[Path, Argument(metavar="IMAGES", help=IMAGES_HELP)]
@@ -25,6 +27,7 @@ Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps
 Seed = Annotated[int, Option(metavar="N", help="The seed of all random choices.")]
 Minutes = Annotated[float | None, Option(metavar="M", help="How long the whole command takes.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result at --out.")]
+Resume = Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show warnings, but no progress.")]
 
 

@@ -13,6 +13,7 @@ from fewlabel.cli.common import (
     Minutes,
     Overwrite,
     Quiet,
+    Resume,
     Seed,
     begin,
     check_suffix,
@@ -41,7 +42,7 @@ def reproduce(
     samples: Annotated[int | None, Option(metavar="K", help="Exemplar-CNN: views a class.")] = None,
     merge: Annotated[bool, Option("--merge", help="Exemplar-CNN: merge similar classes.")] = False,
     init: Annotated[Path | None, Option(metavar="MODEL", help="Exemplar-CNN: score this.")] = None,
-    resume: Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")] = False,
+    resume: Resume = False,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> None:

@@ -15,6 +15,7 @@ from fewlabel.cli.common import (
     Minutes,
     Overwrite,
     Quiet,
+    Resume,
     Seed,
     begin,
     options_from,
@@ -54,6 +55,7 @@ def fit(
     colour: Colour = None,
     alpha: Annotated[float, Option(help="DisturbLabel's noise rate.")] = Options.alpha,
     dropout: Annotated[float, Option(help="Dropout's rate on the features.")] = Options.dropout,
+    resume: Resume = False,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> None:
@@ -68,11 +70,9 @@ def fit(
     )
     from fewlabel import recipe
     from fewlabel.data.sources import find_training_data
-    from fewlabel.model_folder import check_destination, save_model
 
-    check_destination(out, overwrite=overwrite)
     entries = find_training_data(data, None, unlabeled or None, reporter)
-    save_model(recipe.fit(entries, options, reporter, started), out, overwrite=overwrite)
+    recipe.train_into(out, recipe.fit, entries, options, reporter, started)
     reporter.say(f"Saved the classifier in {out}.")
 
 
@@ -91,6 +91,7 @@ def pretrain(
     flips: Flipping = None,
     turns: Turns = None,
     colour: Colour = None,
+    resume: Resume = False,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> None:
@@ -105,11 +106,9 @@ def pretrain(
     )
     from fewlabel import recipe
     from fewlabel.data.sources import find_images
-    from fewlabel.model_folder import check_destination, save_model
 
-    check_destination(out, overwrite=overwrite)
     entries = find_images(images, reporter, "train")
-    save_model(recipe.pretrain(entries, options, reporter, started), out, overwrite=overwrite)
+    recipe.train_into(out, recipe.pretrain, entries, options, reporter, started)
     reporter.say(f"Saved the pretrained model in {out}.")
 
 

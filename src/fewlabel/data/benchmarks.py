@@ -48,6 +48,11 @@ class Benchmark:
     unlabeled: Pixels | None = None
     folds: list[np.ndarray] = field(default_factory=list)  # of rows in `train`
 
+    def arrays(self) -> list[np.ndarray]:
+        splits = [split for split in (self.train, self.test) if split]
+        unlabeled = [] if self.unlabeled is None else [self.unlabeled]
+        return [*unlabeled, *(array for split in splits for array in (split.pixels, split.labels))]
+
 
 def read_benchmark(folder: Path, size: int | None, reporter: Reporter) -> Benchmark:
     """Official files keep their size. Class folders are read at `size`, or else at their own."""

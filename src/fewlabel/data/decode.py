@@ -24,7 +24,7 @@ def decode(source: Source, size: int) -> tuple[Pixels, int]:
     Raises FewlabelError, with the reason alone, if it cannot be read.
     """
     try:
-        image = _open(source, size) if isinstance(source, Path) else source
+        image = _open(source, size) if isinstance(source, Path | bytes) else source
         pixels = _bands_last(_as_shown(image) if isinstance(image, Image.Image) else image)
     except FewlabelError:
         raise
@@ -50,8 +50,8 @@ def _resized_plane(plane: Pixels, size: int) -> Pixels:
     return np.asarray(Image.fromarray(plane).resize((size, size), Image.Resampling.BILINEAR))
 
 
-def _open(path: Path, size: int) -> Image.Image | Pixels:
-    content = path.read_bytes()
+def _open(file: Path | bytes, size: int) -> Image.Image | Pixels:
+    content = file.read_bytes() if isinstance(file, Path) else file
     if not content:
         raise FewlabelError("the file is empty")
     if content.startswith(_TIFF_STARTS):

@@ -1,35 +1,28 @@
-"""Find the images in a folder, and read class folders as labels."""
+"""Read the layout of a folder or an archive: its classes, splits and wrappers."""
 
-import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
-from fewlabel.data.images import Entry, class_name, natural_key
-from fewlabel.errors import FewlabelError, counted
+from fewlabel.data.images import Entry, class_name
+from fewlabel.data.listing import Listing, Parts, list_images
+from fewlabel.errors import counted
 from fewlabel.progress import Reporter
 
-IMAGE_SUFFIXES = (
-    *(".jpg", ".jpeg", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".gif", ".webp"),
-    *(".heic", ".heif", ".avif", ".jp2", ".pgm", ".ppm"),
-)
 Purpose = Literal["train", "test"]
 
 _TRAIN = ("train", "training")
 _TEST = ("test", "testing")
 _VALIDATION = ("val", "valid", "validation")
 _UNLABELED = ("unlabeled", "unlabelled")
-_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
-
-Parts = tuple[str, ...]
 
 
 def images_in(folder: Path, purpose: Purpose | None, reporter: Reporter) -> list[Entry]:
     """Every image under `folder`, unlabeled. For training, test folders are left out."""
-    found = _search(folder)
+    listing = list_images(folder)
+    found = list(listing)
     if purpose == "train":
         found = _without(folder, found, _TEST, reporter, "test images are never trained on")
-    return [_entry(folder, parts) for parts in found]
+    return [_entry(folder, listing, parts) for parts in found]
 
 
 def classes_in(folder: Path, purpose: Purpose, reporter: Reporter) -> list[Entry]:
@@ -38,7 +31,8 @@ def classes_in(folder: Path, purpose: Purpose, reporter: Reporter) -> list[Entry
     Wrapper folders are entered, and of `train/`, `val/` and `test/` the one that suits `purpose`.
     Images in `unlabeled/`, or beside the class folders, get no label.
     """
-    found = _search(folder)
+    listing = list_images(folder)
+    found = list(listing)
     depth = 0
     unlabeled: list[Parts] = []
     while True:
@@ -54,8 +48,8 @@ def classes_in(folder: Path, purpose: Purpose, reporter: Reporter) -> list[Entry
         reporter.say(f"Reading the classes in {folder.joinpath(*found[0][:depth])}{left_out}.")
     if purpose == "train":
         found = _without(folder, found, _TEST + _VALIDATION, reporter, "it is not a class", depth)
-    labeled = [_entry(folder, parts, class_name(parts[depth])) for parts in found]
-    return labeled + [_entry(folder, parts) for parts in unlabeled]
+    labeled = [_entry(folder, listing, parts, class_name(parts[depth])) for parts in found]
+    return labeled + [_entry(folder, listing, parts) for parts in unlabeled]
 
 
 def _in_class(parts: Parts, depth: int) -> bool:
@@ -96,32 +90,5 @@ def _without(
     return kept
 
 
-def _entry(folder: Path, parts: Parts, label: str | None = None) -> Entry:
-    path = folder.joinpath(*parts)
-    return Entry(path, str(path), label)
-
-
-def _search(folder: Path) -> list[Parts]:
-    found = list(_walk(folder, (), set()))
-    if not found:
-        raise FewlabelError(
-            f"No images in {folder} or below it. Looked for files that end in "
-            f"{', '.join(IMAGE_SUFFIXES)}."
-        )
-    return found
-
-
-def _walk(folder: Path, parts: Parts, visited: set[Path]) -> Iterator[Parts]:
-    """Each image's path below the top folder, in natural order. Links are followed once."""
-    visited.add(folder.resolve())
-    with os.scandir(folder) as listing:
-        children = sorted(listing, key=lambda child: natural_key(child.name))
-    # Links to folders come last, so that a real folder keeps its images.
-    for child in sorted(children, key=lambda child: child.is_symlink() and child.is_dir()):
-        if child.name.startswith(".") or child.name in _SYSTEM_FOLDERS:
-            continue
-        if child.is_dir():
-            if Path(child).resolve() not in visited:
-                yield from _walk(Path(child), (*parts, child.name), visited)
-        elif child.name.lower().endswith(IMAGE_SUFFIXES):
-            yield (*parts, child.name)
+def _entry(folder: Path, listing: Listing, parts: Parts, label: str | None = None) -> Entry:
+    return Entry(listing[parts], str(folder.joinpath(*parts)), label)

@@ -14,7 +14,7 @@ from PIL import Image
 from fewlabel.errors import FewlabelError, counted
 
 Pixels = NDArray[Any]
-Source = Path | Pixels | Image.Image
+Source = Path | bytes | Pixels | Image.Image
 Label = str | int | float | bool
 
 

@@ -101,7 +101,7 @@ def _gather(results: Iterable[tuple[Entry, Pixels | str]], rule: Preprocessing) 
 def _decode_all(entries: Sequence[Entry], size: int) -> Iterator[tuple[Entry, Pixels | str]]:
     """Each entry with its pixels, or with the reason why it has none."""
     sources = [entry.source for entry in entries]
-    files = sum(isinstance(source, Path) for source in sources)
+    files = sum(isinstance(source, Path | bytes) for source in sources)
     if files < 4:
         return zip(entries, _decode_chunk(sources, size), strict=True)
     from joblib import Parallel, delayed

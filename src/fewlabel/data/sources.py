@@ -8,13 +8,14 @@ import numpy as np
 from PIL import Image
 
 from fewlabel.data.arrays import ARRAY_SUFFIXES, images_of, read_array_file, with_labels
-from fewlabel.data.folders import IMAGE_SUFFIXES, Purpose, classes_in, images_in
+from fewlabel.data.folders import Purpose, classes_in, images_in
 from fewlabel.data.images import Entry
+from fewlabel.data.listing import ARCHIVE_SUFFIXES, IMAGE_SUFFIXES
 from fewlabel.data.tables import TABLE_SUFFIXES, read_table
 from fewlabel.errors import FewlabelError
 from fewlabel.progress import Reporter
 
-# A path (image, folder, table, array file), an array, a PIL image, or a list of these.
+# A path (image, folder, archive, table, array file), an array, a PIL image, or a list of these.
 Images = Any
 
 
@@ -54,6 +55,8 @@ def without_repeats(entries: list[Entry]) -> list[Entry]:
 
 
 def _identity(entry: Entry) -> object:
+    if isinstance(entry.source, bytes):
+        return entry.name
     try:
         status = entry.source.stat() if isinstance(entry.source, Path) else None
     except OSError:
@@ -88,12 +91,12 @@ def _find_at(
     path: Path, reporter: Reporter, purpose: Purpose | None, *, labeled: bool
 ) -> list[Entry]:
     suffix = path.suffix.lower()
-    if path.is_dir():
+    if not path.exists():
+        raise FewlabelError(f"No such file or folder: {path}. Check the path.")
+    if path.is_dir() or path.name.lower().endswith(ARCHIVE_SUFFIXES):
         if labeled and purpose:
             return classes_in(path, purpose, reporter)
         return images_in(path, purpose, reporter)
-    if not path.exists():
-        raise FewlabelError(f"No such file or folder: {path}. Check the path.")
     if suffix in TABLE_SUFFIXES:
         return read_table(path, labeled=labeled)
     if suffix in ARRAY_SUFFIXES:
@@ -101,6 +104,6 @@ def _find_at(
     if suffix in IMAGE_SUFFIXES:
         return [Entry(path, str(path))]
     raise FewlabelError(
-        f"{path} is not an image, a folder, a table ({', '.join(TABLE_SUFFIXES)}) or an array file "
-        f"({', '.join(ARRAY_SUFFIXES)}). If it is an archive, unpack it first."
+        f"{path} is not an image, a folder, an archive (zip, tar), a table (csv, tsv, xlsx) or an "
+        "array file (npy, npz). Save it as one of these."
     )

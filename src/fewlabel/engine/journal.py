@@ -4,21 +4,26 @@ import hashlib
 import json
 import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 import safetensors.torch
+from filelock import FileLock, Timeout
 from torch import nn
 from torch.optim import Optimizer
 
 from fewlabel.errors import FewlabelError
+from fewlabel.options import RunOptions
 from fewlabel.outputs import staged
 
 Arrays = dict[str, np.ndarray]
+
+_INDEX, _LOCK = "run.json", "lock"
 
 
 @dataclass(frozen=True)
@@ -38,32 +43,32 @@ class Journal:
     from the last entry: `origin` is when it would have started, had it never stopped.
     """
 
-    def __init__(self, folder: Path, identity: Mapping[str, Any], started: float) -> None:
-        self._folder, self._identity, self._scope = (
-            folder,
-            json.loads(json.dumps(identity, default=str)),
-            "",
-        )
-        self._index = folder / "run.json"
-        self.origin = started
-        if self._index.exists():
-            earlier = json.loads(self._index.read_bytes())
-            if changed := [k for k, v in self._identity.items() if earlier["identity"].get(k) != v]:
-                raise FewlabelError(
-                    f"Cannot resume, since the run began with other {' and '.join(changed)}. "
-                    "Give the same as then, or start again with --overwrite."
-                )
-            self.origin -= earlier["seconds"]
-        self._write_index()
+    def __init__(self, folder: Path, options: RunOptions, started: float) -> None:
+        self._folder, self._scope = folder, ""
+        self._identity: dict[str, Any] = {}
+        self._earlier: dict[str, Any] = {"identity": {}, "seconds": 0}
+        if (folder / _INDEX).exists():
+            self._earlier = json.loads((folder / _INDEX).read_bytes())
+        self.origin = started - self._earlier["seconds"]
+        settings = asdict(replace(options, resume=False, overwrite=False))
+        self._require(json.loads(json.dumps(settings, default=str)))
+
+    def require_same(self, name: str, *arrays: np.ndarray) -> None:
+        """Refuse to resume unless these are the arrays that the run began with."""
+        digest = hashlib.sha256()
+        for array in arrays:
+            digest.update(np.ascontiguousarray(array).view(np.uint8).data)
+        self._require({name: digest.hexdigest()})
 
     def remember(self, name: str, compute: Callable[[], Mapping[str, Any]]) -> Arrays:
         """The numbers or arrays that `compute` returns, computed only once in the whole run."""
-        path = self._path(name, "result")
+        path = self._folder / f"{_file_name(name)}.result"
         if not path.exists():
-            self._scope = name
+            self._scope = path.stem
             arrays = {key: np.array(value, order="C") for key, value in compute().items()}
             self._write(path, safetensors.numpy.save(arrays))
-            for state in self._folder.glob("*.state"):
+            self._scope = ""
+            for state in self._folder.glob(f"{path.stem}-*.state"):
                 state.unlink()
         return safetensors.numpy.load_file(path)
 
@@ -78,13 +83,13 @@ class Journal:
         deadline = None if at.deadline is None else at.deadline - self.origin
         position = json.dumps([at.step, at.started - self.origin, deadline, at.finished])
         content = safetensors.torch.save(tensors, {"position": position})
-        self._write(self._path(stage, "state"), content)
+        self._write(self._state_of(stage), content)
 
     def restore(
         self, stage: str, modules: nn.Module, optimisers: Sequence[Optimizer]
     ) -> Position | None:
         """Load what `save` wrote, if it did."""
-        path = self._path(stage, "state")
+        path = self._state_of(stage)
         if not path.exists():
             return None
         with safetensors.safe_open(path, "pt") as file:
@@ -103,26 +108,52 @@ class Journal:
         deadline = None if deadline is None else self.origin + deadline
         return Position(step, self.origin + started, deadline, finished)
 
-    def discard(self) -> None:
-        shutil.rmtree(self._folder)
+    def _require(self, facts: dict[str, Any]) -> None:
+        earlier = self._earlier["identity"]
+        if changed := [name for name, value in facts.items() if earlier.get(name, value) != value]:
+            raise FewlabelError(
+                f"Cannot resume, since the run began with other {' and '.join(changed)}. "
+                "Give the same as then, or start again with --overwrite."
+            )
+        self._identity |= facts
 
-    def _path(self, name: str, kind: str) -> Path:
-        scoped = f"{self._scope}/{name}" if kind == "state" else name
-        return self._folder / f"{hashlib.sha256(scoped.encode()).hexdigest()[:16]}.{kind}"
+    def _state_of(self, stage: str) -> Path:
+        return self._folder / f"{self._scope}-{_file_name(stage)}.state"
 
     def _write(self, path: Path, content: bytes) -> None:
-        with staged(path) as draft:
-            draft.write_bytes(content)
-        self._write_index()
-
-    def _write_index(self) -> None:
         index = {"identity": self._identity, "seconds": time.monotonic() - self.origin}
-        with staged(self._index) as draft:
-            draft.write_text(json.dumps(index))
+        # The index comes first, so that no entry is ever there without what it belongs to.
+        for file, data in ((self._folder / _INDEX, json.dumps(index).encode()), (path, content)):
+            with staged(file) as draft:
+                draft.write_bytes(data)
 
 
-def fingerprint(*arrays: np.ndarray) -> str:
-    digest = hashlib.sha256()
-    for array in arrays:
-        digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
+@contextmanager
+def journal_for(out: Path, options: RunOptions, started: float) -> Iterator[Journal]:
+    """The journal of the run that writes `out`. It lies beside it, until the run has finished."""
+    folder = out.resolve().with_name(f"{out.resolve().name}.fewlabel-unfinished")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout as error:
+        raise FewlabelError(f"Another run is writing {out}. Choose another name.") from error
+    finished = False
+    try:
+        with lock:
+            if (folder / _INDEX).exists() and not options.resume:
+                if not options.overwrite:
+                    raise FewlabelError(
+                        f"An unfinished run for {out} is kept in {folder}. "
+                        "Go on with --resume, or start again with --overwrite."
+                    )
+                for entry in (*folder.glob("*.state"), *folder.glob("*.result"), folder / _INDEX):
+                    entry.unlink()
+            yield Journal(folder, options, started)
+            finished = True
+    finally:
+        if finished or not (folder / _INDEX).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _file_name(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:16]

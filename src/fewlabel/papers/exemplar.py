@@ -15,7 +15,7 @@ from fewlabel.engine.journal import Arrays
 from fewlabel.engine.loop import Trainer
 from fewlabel.errors import FewlabelError
 from fewlabel.model import Model, outputs_of
-from fewlabel.model_folder import load_model, save_model
+from fewlabel.model_folder import load_model
 from fewlabel.nets.network import Network
 from fewlabel.papers import protocols
 from fewlabel.papers.exemplar_presets import PRESETS, Preset
@@ -46,18 +46,14 @@ CALTECH101 = Test(size=150, grids=(1, 2, 4), protocols=[protocols.CALTECH101])
 
 def classification(study: Study, test: Test) -> Result:
     """Table 1: features, trained here or taken from --init, under a data set's protocols."""
-    preset, folder = _preset(study, "best"), study.out / "model"
-
-    def train(trainer: Trainer) -> Row:
-        network, figures = _train(study, trainer, preset, test, points_left=1)
-        model = Model(
-            preprocessing=study.data.rule, network=network, settings={"seed": trainer.seed}
-        )
-        save_model(model, folder, overwrite=True)
-        return figures
-
-    trained = {} if study.options.init else study.point("Features", train)
-    model = load_model(Path(study.options.init or folder))
+    preset = _preset(study, "best")
+    trained: Row = {}
+    if study.options.init:
+        model = load_model(Path(study.options.init))
+    else:
+        # Outside a point, so that a resumed run gets the network back from its checkpoint.
+        network, trained = _train(study, study.trainer, preset, test, points_left=1)
+        model = Model(preprocessing=study.data.rule, network=network)
     if model.preprocessing.bands != study.data.rule.bands:
         raise FewlabelError("The model of --init takes other bands than the images of DATA have.")
     scores = study.point("Scoring", lambda _: _scores(study, model.network, preset, test))
@@ -73,13 +69,14 @@ def classification(study: Study, test: Test) -> Result:
         "draws": scores[test.protocols[0].name][:, 0].tolist(),
     }
     if trained:
-        summary |= _figures(trained) | {"settings": asdict(preset.settings)}
+        summary |= trained | {"settings": asdict(preset.settings)}
     return Result(
         title="Exemplar-CNN: accuracy of a linear SVM on frozen features",
         method=_method(study, preset) if trained else "The features are those of --init.",
         rows=rows,
         figure=[Bars(names=["protocol"], y="accuracy")],
         summary=summary,
+        model=model if trained else None,
     )
 
 

@@ -1,22 +1,21 @@
 """Run one of the papers' experiments, and write its results."""
 
 import os
-import shutil
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from fewlabel.data.benchmarks import Benchmark, read_benchmark
+from fewlabel.data.benchmarks import read_benchmark
 from fewlabel.engine.hardware import Hardware
-from fewlabel.engine.journal import Journal, fingerprint
+from fewlabel.engine.journal import journal_for
 from fewlabel.engine.loop import Trainer
-from fewlabel.errors import FewlabelError
+from fewlabel.errors import FewlabelError, counted
+from fewlabel.model_folder import check_destination
 from fewlabel.options import Experiment, ExperimentOptions
 from fewlabel.outputs import check_folder
 from fewlabel.papers import disturb, disturb_presets, exemplar
@@ -25,7 +24,6 @@ from fewlabel.progress import Reporter
 from fewlabel.report import results
 from fewlabel.report.results import Result
 
-_JOURNAL = ".fewlabel-journal"
 _SECONDS_TO_FINISH = 2.0
 
 # Each experiment, and the size that it reads class folders at, if not at their own.
@@ -67,51 +65,27 @@ def run(
     options: ExperimentOptions, folder: Path, out: Path, reporter: Reporter, started: float
 ) -> Result:
     """`minutes` count from `started`, a `time.monotonic`."""
-    _check_out(out, options)
-    hardware = Hardware.choose(options.device)
-    experiment, size = _EXPERIMENTS[options.experiment]
-    data = read_benchmark(folder, size, reporter)
-    if not options.resume:
-        shutil.rmtree(out / _JOURNAL, ignore_errors=True)
-    identity = asdict(replace(options, resume=False, overwrite=False)) | {
-        "data": _fingerprint(data)
-    }
-    journal = Journal(out / _JOURNAL, identity, started)
-    study = Study(
-        data=data,
-        options=options,
-        trainer=Trainer(hardware=hardware, seed=options.seed, reporter=reporter, journal=journal),
-        journal=journal,
-        out=out,
-        deadline=options.minutes and journal.origin + 60 * options.minutes - _SECONDS_TO_FINISH,
-    )
-    result = experiment(study)
-    facts = {
-        "experiment": options.experiment,
-        "hardware": f"{hardware}, {torch.get_num_threads()} threads",
-        "minutes": round((time.monotonic() - journal.origin) / 60, 1),
-    }
-    method = f"{result.method} It took {facts['minutes']} minutes on {facts['hardware']}."
-    result = replace(result, method=method, summary=result.summary | facts)
-    result.write(out)
-    journal.discard()
-    return result
-
-
-def _check_out(out: Path, options: ExperimentOptions) -> None:
-    unfinished = (out / _JOURNAL).is_dir()
-    if unfinished and not (options.resume or options.overwrite):
-        raise FewlabelError(
-            f"{out} holds an unfinished run. Go on with --resume, or start again with --overwrite."
-        )
-    own_files = [_JOURNAL] if unfinished else results.FILES
-    overwrite = options.overwrite or unfinished
-    check_folder(out, own_files, overwrite=overwrite, may_hold=[*results.FILES, "model"])
+    check_folder(out, results.FILES, overwrite=options.overwrite, may_hold=[results.MODEL])
+    check_destination(out / results.MODEL, overwrite=True)
     if options.init and out.resolve() in Path(options.init).resolve().parents:
         raise FewlabelError(f"--init lies inside {out}. Choose another folder for these results.")
-
-
-def _fingerprint(data: Benchmark) -> str:
-    splits = [split for split in (data.train, data.test) if split]
-    unlabeled = np.empty(0) if data.unlabeled is None else data.unlabeled
-    return fingerprint(unlabeled, *(array for s in splits for array in (s.pixels, s.labels)))
+    hardware = Hardware.choose(options.device)
+    experiment, size = _EXPERIMENTS[options.experiment]
+    with journal_for(out, options, started) as journal:
+        data = read_benchmark(folder, size, reporter)
+        journal.require_same("data", *data.arrays())
+        trainer = Trainer(hardware=hardware, seed=options.seed, reporter=reporter, journal=journal)
+        deadline = options.minutes and journal.origin + 60 * options.minutes - _SECONDS_TO_FINISH
+        study = Study(
+            data=data, options=options, trainer=trainer, journal=journal, deadline=deadline
+        )
+        result = experiment(study)
+        facts = {
+            "experiment": options.experiment,
+            "hardware": f"{hardware}, {counted(torch.get_num_threads(), 'thread')}",
+            "minutes": round((time.monotonic() - journal.origin) / 60, 1),
+        }
+        method = f"{result.method} It took {facts['minutes']} minutes on {facts['hardware']}."
+        result = replace(result, method=method, summary=result.summary | facts)
+        result.write(out)
+    return result

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +22,6 @@ class Study:
     options: ExperimentOptions
     trainer: Trainer
     journal: Journal
-    out: Path
     deadline: float | None
 
     @property

@@ -1,5 +1,5 @@
 """What `fit` and `pretrain` decide to do for given data."""
 
-from fewlabel.recipe.training import fit, pretrain
+from fewlabel.recipe.training import fit, pretrain, train_into
 
-__all__ = ["fit", "pretrain"]
+__all__ = ["fit", "pretrain", "train_into"]

@@ -11,7 +11,7 @@ _SMALLEST_SIZE = 16
 
 PRETRAINING_BATCH, SUPERVISED_BATCH = 256, 64
 PRETRAINING_RATES = (0.02, 3e-3)  # Muon's, Adam's
-FINE_TUNING_RATES = (0.005, 2e-3)
+FINE_TUNING_RATES = (0.01, 3e-3)
 
 # Exemplar-CNN's windows of 32, 40, 50 and 62.5 px for views of 32.
 SEED_SCALES = (1.0, 1.25, 1.25**2, 1.25**3)
@@ -55,4 +55,4 @@ def pretraining_steps(images: int) -> int:
 
 
 def supervised_steps(labels: int) -> int:
-    return int(np.clip(labels, 200, 3000))
+    return int(np.clip(250 + labels, 300, 3000))

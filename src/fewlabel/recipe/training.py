@@ -1,20 +1,23 @@
 """`fit` and `pretrain`, from a list of images to a model."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from fewlabel.data.images import Entry
 from fewlabel.data.reader import ImageSet
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware
+from fewlabel.engine.journal import Journal, journal_for
 from fewlabel.engine.loop import Trainer
 from fewlabel.errors import FewlabelError, counted, some
 from fewlabel.model import Model
-from fewlabel.model_folder import load_model
+from fewlabel.model_folder import check_destination, load_model, save_model
 from fewlabel.nets.network import Network
 from fewlabel.options import Options
 from fewlabel.progress import Reporter
@@ -28,9 +31,30 @@ _LABELS_FOR_INVARIANCES = 500
 _SECONDS_TO_FINISH = 1.0
 
 
-def pretrain(entries: list[Entry], options: Options, reporter: Reporter, started: float) -> Model:
+def train_into(
+    out: Path,
+    train: Callable[[list[Entry], Options, Reporter, float, Journal], Model],
+    entries: list[Entry],
+    options: Options,
+    reporter: Reporter,
+    started: float,
+) -> None:
+    """Run `fit` or `pretrain` so that it can be resumed, and save the model in `out`."""
+    check_destination(out, overwrite=options.overwrite)
+    with journal_for(out, options, started) as journal:
+        model = train(entries, options, reporter, journal.origin, journal)
+        save_model(model, out, overwrite=options.overwrite)
+
+
+def pretrain(
+    entries: list[Entry],
+    options: Options,
+    reporter: Reporter,
+    started: float,
+    journal: Journal | None = None,
+) -> Model:
     """Learn features without labels. `minutes` count from `started`, a `time.monotonic`."""
-    job = _Job.prepare(entries, options, reporter, started)
+    job = _Job.prepare(entries, options, reporter, started, journal)
     count = len(job.images.entries)
     if count < 2:
         raise FewlabelError("Found only one image. Pretraining tells images apart, so needs more.")
@@ -43,7 +67,13 @@ def pretrain(entries: list[Entry], options: Options, reporter: Reporter, started
     )
 
 
-def fit(entries: list[Entry], options: Options, reporter: Reporter, started: float) -> Model:
+def fit(
+    entries: list[Entry],
+    options: Options,
+    reporter: Reporter,
+    started: float,
+    journal: Journal | None = None,
+) -> Model:
     """Pretrain on all the images, and then learn the labels of those that have one."""
     listed = Labels.of(entries)
     if options.init and len(listed.images) < len(entries):
@@ -52,7 +82,7 @@ def fit(entries: list[Entry], options: Options, reporter: Reporter, started: flo
             "To learn from them, run pretrain --init first."
         )
         entries = [entries[row] for row in listed.images]
-    job = _Job.prepare(entries, options, reporter, started)
+    job = _Job.prepare(entries, options, reporter, started, journal)
     if lost := set(listed.classes) - {entry.label for entry in job.images.entries}:
         raise FewlabelError(
             f"No image of {some(sorted(map(repr, lost)))} could be used; see above."
@@ -95,13 +125,21 @@ class _Job:
 
     @classmethod
     def prepare(
-        cls, entries: list[Entry], options: Options, reporter: Reporter, started: float
+        cls,
+        entries: list[Entry],
+        options: Options,
+        reporter: Reporter,
+        started: float,
+        journal: Journal | None = None,
     ) -> "_Job":
         hardware = Hardware.choose(options.device)
         start = load_model(Path(options.init).expanduser()) if options.init else None
         before_reading = time.monotonic()
         images = read_for_training(entries, options.size, start, reporter)
         reading = time.monotonic() - before_reading
+        if journal:
+            journal.require_same("images", images.pixels)
+            journal.require_same("labels", np.array([repr(e.label) for e in images.entries]))
         deadline = None
         if options.minutes:
             deadline = started + 60 * options.minutes - _SECONDS_TO_FINISH
@@ -113,7 +151,7 @@ class _Job:
         rule = images.preprocessing
         pixels = torch.from_numpy(images.pixels).to(hardware.device)
         views = Views(pixels, rule, Transformations(), rule.size)
-        trainer = Trainer(hardware=hardware, seed=options.seed, reporter=reporter)
+        trainer = Trainer(hardware=hardware, seed=options.seed, reporter=reporter, journal=journal)
         return cls(options, trainer, start, images, views, deadline)
 
     def budget(self, default_steps: int) -> Budget:

@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from fewlabel.model import Model
+from fewlabel.model_folder import save_model
 from fewlabel.outputs import staged
 from fewlabel.report.figures import Bars, Lines, Pictures, save_figure
 
 Row = dict[str, Any]
 FILES = ("results.json", "results.md", "figure.png")
+MODEL = "model"
 
 # Columns with one of these words hold shares, which JSON gives from 0 to 1 and Markdown in %.
 _SHARE_WORDS = {"accuracy", "error", "spread", "paper", "alpha", "share"}
@@ -24,6 +27,7 @@ class Result:
     rows: list[Row]
     figure: list[Bars | Lines | Pictures]
     summary: Row = field(default_factory=dict)
+    model: Model | None = None
 
     def markdown(self) -> str:
         columns = list(dict.fromkeys(column for row in self.rows for column in row))
@@ -47,10 +51,11 @@ class Result:
         return "\n".join([f"# {self.title}", "", *lines, "", self.method, ""])
 
     def write(self, folder: Path) -> None:
-        with staged(folder / "figure.png") as draft:
-            save_figure(self.title, self.figure, self.rows, draft)
-        with staged(folder / "results.md") as draft:
-            draft.write_text(self.markdown(), encoding="utf-8")
         content = {"title": self.title, "method": self.method} | self.summary | {"rows": self.rows}
-        with staged(folder / "results.json") as draft:
-            draft.write_text(json.dumps(content, indent=2) + "\n")
+        with staged(folder) as draft:
+            draft.mkdir()
+            save_figure(self.title, self.figure, self.rows, draft / "figure.png")
+            (draft / "results.md").write_text(self.markdown(), encoding="utf-8")
+            (draft / "results.json").write_text(json.dumps(content, indent=2) + "\n")
+            if self.model:
+                save_model(self.model, draft / MODEL)

@@ -1,0 +1,58 @@
+import time
+
+import pytest
+
+from fewlabel.engine.journal import journal_for
+from fewlabel.options import Options
+
+
+@pytest.fixture
+def fit(run, data, tmp_path):
+    def fit(name, *flags, unlabeled="test"):
+        images = [data / "train", "--unlabeled", data / unlabeled]
+        return run("fit", *images, "--out", tmp_path / name, "--steps", 8, *flags)[0]
+
+    return fit
+
+
+@pytest.mark.parametrize(("step", "stage"), [(3, "Pretraining"), (7, "Learning the labels")])
+def test_a_resumed_fit_ends_with_the_same_weights(fit, interrupt_at, tmp_path, step, stage):
+    assert fit("whole") == 0
+    steps = interrupt_at(step)
+    assert fit("stopped") == 130
+    assert steps[-1] == stage
+    assert not (tmp_path / "stopped").exists()
+
+    assert "Go on with --resume" in fit("stopped")
+    assert "other seed" in fit("stopped", "--resume", "--seed", 1)
+    assert "other images" in fit("stopped", "--resume", unlabeled="test/down")
+    assert fit("stopped", "--resume") == 0
+    assert len(steps) == 8 + 1
+    whole, stopped = (path.read_bytes() for path in tmp_path.glob("*/weights.safetensors"))
+    assert whole == stopped
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["stopped", "whole"]
+
+
+def test_overwrite_starts_again(fit, interrupt_at):
+    steps = interrupt_at(3)
+    assert fit("model") == 130
+    assert fit("model", "--overwrite", "--seed", 1) == 0
+    assert len(steps) == 3 + 8
+
+
+def test_two_runs_cannot_share_an_out(fit, tmp_path):
+    with journal_for(tmp_path / "model", Options(), 0):
+        assert "Another run is writing" in fit("model")
+
+
+def test_the_clock_of_a_resumed_run_goes_on_from_its_last_entry(tmp_path):
+    def stop_after_100_seconds():
+        with journal_for(tmp_path / "out", Options(), time.monotonic() - 100) as journal:
+            journal.remember("point", lambda: {"value": 7})
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        stop_after_100_seconds()
+    with journal_for(tmp_path / "out", Options(resume=True), 5000) as journal:
+        assert 4840 < journal.origin <= 4900
+        assert journal.remember("point", pytest.fail)["value"] == 7
