@@ -62,16 +62,12 @@ def change_tone(rgb: Tensor, curves: Tensor) -> None:
 
     With the hue fixed, each channel's distance below V scales with S·V, so HSV is never formed.
     """
-    rgb.clamp_(0, 1)
-    value = rgb.amax(dim=1, keepdim=True)
-    rgb.sub_(value)
-    chroma = rgb.amin(dim=1, keepdim=True).clamp_(max=-_TINY).neg_()
-    saturation = _curve(chroma / value.clamp(min=_TINY), curves[:, 0])
-    value = _curve(value, curves[:, 1])
-    torch.addcmul(value, rgb, saturation.mul_(value).div_(chroma), out=rgb)
-
-
-def _curve(values: Tensor, curve: Tensor) -> Tensor:
-    power, gain, offset = curve.T[:, :, None, None]
+    tone = rgb.new_empty(2, len(rgb), 1, rgb.shape[2])
+    saturation, value = tone
+    torch.amax(rgb.clamp_(0, 1), dim=1, keepdim=True, out=value)
+    below = rgb.sub_(value).amin(dim=1, keepdim=True).clamp_(max=-_TINY)
+    torch.div(below, -_TINY - value, out=saturation)
+    power, gain, offset = curves.permute(2, 1, 0)[..., None, None]
     # Three times as fast as `pow` with a tensor of exponents.
-    return values.log2_().mul_(power).exp2_().mul_(gain).add_(offset).clamp_(0, 1)
+    tone.log2_().mul_(power).exp2_().mul_(gain).add_(offset).clamp_(0, 1)
+    torch.addcmul(value, rgb, saturation.mul_(value).div_(below), value=-1, out=rgb)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from fewlabel.views.transformations import Floats, Transformations
 from fewlabel.views.windows import Windows
 
 # Pixels that one CPU thread takes through all the stages while they stay in its cache.
-_PIXELS_IN_CACHE = 2**17
+_PIXELS_IN_CACHE = 2**16
 _SAMPLE_VALUES = 2**20
 
 
@@ -58,30 +58,31 @@ class Views:
         offset = offset - matrix.sum(axis=2, keepdims=True) * self.rule.low
         curves = colour.tone_curves(self.changes, colour_u)
 
-        device = self.pixels.device
+        # Views with one source size are made together, so the work is sorted by it.
+        order, device = np.argsort(source_sizes, kind="stable"), self.pixels.device
+        numbers = [to_device(each[order], device) for each in (maps, offset, matrix, curves)]
         views = torch.empty(len(windows), self.rule.bands, self.size**2, device=device)
-        send = partial(to_device, device=device)
         # Pixel positions need more digits than the bfloat16 that the caller may be training in.
         with torch.autocast(device.type, enabled=False):
-            for source_size, rows in self._parts(source_sizes):
-                pixels = take(self.pixels, windows.images[rows])
-                part = geometry.warp(pixels, send(maps[rows]), source_size, self.size)
-                part = torch.baddbmm(send(offset[rows]), send(matrix[rows]), part.flatten(2))
+            for source_size, rows in self._parts(source_sizes[order]):
+                its_maps, its_offset, its_matrix, its_curves = (each[rows] for each in numbers)
+                pixels = take(self.pixels, windows.images[order[rows]])
+                warped = geometry.warp(pixels, its_maps, source_size, self.size).flatten(2)
+                torch.baddbmm(its_offset, its_matrix, warped, out=views[rows])
                 if self.rule.bands == 3 and self.changes.changes_tone:
-                    colour.change_tone(part, send(curves[rows]))
-                views.index_copy_(0, send(rows), part)
-        return views.unflatten(2, (self.size, self.size))
+                    colour.change_tone(views[rows], its_curves)
+        return take(views, np.argsort(order)).unflatten(2, (self.size, self.size))
 
     @cached_property
     def _colours(self) -> colour.PrincipalColours:
         return colour.PrincipalColours.of(self.sample())
 
-    def _parts(self, source_sizes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        """The views that can be made together, with the source size that they share."""
-        at_a_time = max(1, _PIXELS_IN_CACHE * torch.get_num_threads() // self.size**2)
-        for source_size in np.unique(source_sizes).tolist():
-            rows = np.flatnonzero(source_sizes == source_size)
-            for part in np.array_split(
-                rows, -(-len(rows) // at_a_time) if self.pixels.is_cpu else 1
-            ):
-                yield source_size, part
+    def _parts(self, source_sizes: np.ndarray) -> Iterator[tuple[int, slice]]:
+        """Runs of one source size; on a CPU, short enough to stay in its cache."""
+        at_a_time = 1 + _PIXELS_IN_CACHE * torch.get_num_threads() // self.size**2
+        for size, first, count in zip(
+            *np.unique(source_sizes, True, return_counts=True), strict=True
+        ):
+            step = at_a_time if self.pixels.is_cpu else count
+            for start in range(first, first + count, step):
+                yield int(size), slice(start, min(start + step, first + count))

@@ -61,15 +61,16 @@ def warp(pixels: Tensor, maps: Tensor, source_size: int, view_size: int) -> Tens
         if not (images.is_cpu and images.dtype == torch.uint8):  # that one has a fast resize
             images = images.float()
         images = functional.interpolate(images, source_size, mode="bilinear", antialias=True)
-    grid = (_view_points(view_size, maps.device) @ maps.mT).unflatten(1, (view_size, view_size))
+    grid = (maps.flatten(1) @ _grid_basis(view_size, maps.device)).view(-1, view_size, view_size, 2)
     # Clamping, unlike padding_mode="border", is there on every device.
     edge = 1 - 1 / source_size
     return functional.grid_sample(images.float(), grid.clamp_(-edge, edge), align_corners=False)
 
 
 @cache
-def _view_points(size: int, device: torch.device) -> Tensor:
-    """The centres of a view's pixels, as rows of x, y, 1."""
+def _grid_basis(size: int, device: torch.device) -> Tensor:
+    """What takes flattened 2×3 maps to their sampling grids in one matrix product."""
     steps = (2 * torch.arange(size) + 1) / size - 1
     y, x = torch.meshgrid(steps, steps, indexing="ij")
-    return torch.stack([x, y, torch.ones_like(x)], dim=2).view(-1, 3).to(device)
+    points = torch.stack([x, y, torch.ones_like(x)]).flatten(1)
+    return torch.einsum("ab,kp->akpb", torch.eye(2), points).reshape(6, -1).to(device)
