@@ -69,7 +69,7 @@ def train_exemplar(
         network.measure_inputs(views.draw(seeds[rng.integers(len(seeds), size=2000)], rng))
         if settings.method == "contrast":
             contrast = ContrastedViews(network, views, seeds, batch=settings.batch).to(device)
-            optimisers = muon_and_adam(contrast, *plan.PRETRAINING_RATES)
+            optimisers = muon_and_adam(contrast, *plan.RATES)
             return network, {
                 "steps": trainer.train("Pretraining", contrast, optimisers, trapezoid, budget)
             }

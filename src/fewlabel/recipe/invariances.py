@@ -23,7 +23,7 @@ _JUDGE_SIZE = 32
 _GRID = 4  # coarse enough for a few labels, fine enough to tell up from down
 
 # The share of the judge's skill that a change may cost, and the t-statistic of one class's loss.
-_FLIP_COST, _COLOUR_COST = 0.22, 0.12
+_FLIP_COST, _COLOUR_COST = 0.22, 0.09
 _CLASS_EVIDENCE = 5.0
 _COLOURS = (1.0, 0.7, 0.5, 0.3, 0.15)
 
@@ -48,7 +48,6 @@ class Invariances:
             turns=bool(self.turns),
             pca=(2**-strength, 2**strength),
             brightness=(1.5**-strength, 1.5**strength),
-            power=(2**-strength, 2**strength),
             hue=0.1 * strength,
             grey=0.2 * strength**2,
         )

@@ -10,8 +10,7 @@ LARGEST_SIZE = 48
 _SMALLEST_SIZE = 16
 
 PRETRAINING_BATCH, SUPERVISED_BATCH = 256, 64
-PRETRAINING_RATES = (0.02, 3e-3)  # Muon's, Adam's
-FINE_TUNING_RATES = (0.01, 3e-3)
+RATES = (0.02, 4e-3)  # Muon's, Adam's
 
 # Exemplar-CNN's windows of 32, 40, 50 and 62.5 px for views of 32.
 SEED_SCALES = (1.0, 1.25, 1.25**2, 1.25**3)
@@ -33,7 +32,7 @@ def pretraining_view(size: int) -> int:
 
 
 def supervised_view(size: int) -> int:
-    return min(size, max(24, 4 * round(size / 6)))
+    return min(size, max(24, pretraining_view(size)))
 
 
 def cropped(changes: Transformations, view: int, size: int) -> Transformations:
@@ -55,4 +54,4 @@ def pretraining_steps(images: int) -> int:
 
 
 def supervised_steps(labels: int) -> int:
-    return int(np.clip(250 + labels, 300, 3000))
+    return int(np.clip(6 * labels, 300, 4000))

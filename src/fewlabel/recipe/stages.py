@@ -50,7 +50,7 @@ class Stages:
             else:
                 seeds = Windows.whole(np.arange(count))
                 objective = ContrastedViews(self.network, self._crops(view), seeds, batch=batch)
-        return self._train("Pretraining", objective, plan.PRETRAINING_RATES, budget)
+        return self._train("Pretraining", objective, budget)
 
     def learn_labels(self, labels: Labels, budget: Budget, *, pretrained: bool) -> tuple[Head, int]:
         rule = self.views.rule
@@ -74,8 +74,7 @@ class Stages:
             batch=plan.SUPERVISED_BATCH,
             balanced=True,
         )
-        rates = plan.FINE_TUNING_RATES if pretrained else plan.PRETRAINING_RATES
-        steps = self._train("Learning the labels", objective, rates, budget)
+        steps = self._train("Learning the labels", objective, budget)
         # The normalisation was measured on crops, and prediction sees whole images.
         update_bn(scaled_batches(pixels, rule), classifier)
         return head, steps
@@ -84,8 +83,6 @@ class Stages:
         changes = plan.cropped(self.views.changes, view, self.views.rule.size)
         return replace(self.views, size=view, changes=changes)
 
-    def _train(
-        self, stage: str, objective: nn.Module, rates: tuple[float, float], budget: Budget
-    ) -> int:
-        optimisers = muon_and_adam(objective.to(self.trainer.hardware.device), *rates)
+    def _train(self, stage: str, objective: nn.Module, budget: Budget) -> int:
+        optimisers = muon_and_adam(objective.to(self.trainer.hardware.device), *plan.RATES)
         return self.trainer.train(stage, objective, optimisers, trapezoid, budget)
