@@ -68,7 +68,7 @@ def test_a_loss_that_is_not_finite_stops_the_run():
 def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
     matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
     left, values, right = torch.linalg.svd(matrix / matrix.norm(), full_matrices=False)
-    for _ in range(5):
+    for _ in range(3):
         values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
     torch.testing.assert_close(orthogonalised(matrix), left * values @ right, atol=1e-3, rtol=0)
     assert ((values - 1).abs() < 0.35).all()

@@ -13,7 +13,7 @@ from fewlabel.methods.disturb_label import falsified
 from fewlabel.methods.merging import merged_classes
 from fewlabel.methods.surrogate import SurrogateClasses
 from fewlabel.nets.layers import NormaliseLocalContrast
-from fewlabel.nets.pyramid import Pyramid
+from fewlabel.nets.pyramid import MirroredPyramid, Pyramid
 from fewlabel.nn import Network
 from fewlabel.papers import (
     DisturbLabelCNN,
@@ -161,3 +161,12 @@ def test_both_methods_work_on_anyones_images():
     settings = DisturbSettings(network="Std-C3(S1P1)@8-MP2(S2)-FC16-D0.2", alpha=0.2, crop=14)
     classifier = DisturbLabelCNN(settings, size=16, steps=60, verbose=False).fit(images, labels)
     assert classifier.score(test_images, test_labels) == 1
+
+
+def test_mirrored_features_ignore_which_side_a_thing_is_on():
+    network = Network("C1(S1P0)@4", bands=3, size=36).eval()
+    images = torch.rand(2, 3, 36, 36)
+    features = MirroredPyramid(network)(images)
+    assert features.shape == (2, 4 * (1 + 2 + 6))
+    torch.testing.assert_close(MirroredPyramid(network)(images.flip(3)), features)
+    assert not torch.allclose(MirroredPyramid(network)(images.flip(2)), features)

@@ -33,8 +33,8 @@ class Muon(Optimizer):
                 filters.sub_(update.permute(0, 3, 1, 2), alpha=group["lr"])
 
 
-def orthogonalised(matrix: Tensor, iterations: int = 5) -> Tensor:
-    """The matrix with its singular values brought near 1, by Newton-Schulz iteration.
+def orthogonalised(matrix: Tensor, iterations: int = 3) -> Tensor:
+    """The matrix with its singular values brought towards 1, by Newton-Schulz iteration.
 
     The iteration runs on the small Gram matrix, so the wide one is multiplied only twice.
     """

@@ -22,7 +22,7 @@ class LinearSVM:
         folds: For the cross-validation.
     """
 
-    def __init__(self, costs: Sequence[float] = (0.1, 0.3, 1, 3, 10, 30), folds: int = 3) -> None:
+    def __init__(self, costs: Sequence[float] = (0.3, 1, 3, 10, 30, 100), folds: int = 3) -> None:
         self.costs, self.folds = costs, folds
 
     def fit(self, X: Any, y: Any) -> Self:

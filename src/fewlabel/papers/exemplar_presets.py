@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from fewlabel.nets.network import Network
-from fewlabel.nets.pyramid import Pyramid
+from fewlabel.nets.pyramid import MirroredPyramid, Pyramid
 from fewlabel.recipe.exemplar import ExemplarSettings
 from fewlabel.views import Transformations
 
@@ -18,10 +18,10 @@ class Preset:
     description: str
     settings: ExemplarSettings
     steps: int | None = None
-    average: bool = False
+    mirrored: bool = False
 
     def pyramid(self, network: Network, grids: Sequence[int]) -> nn.Module:
-        return Pyramid(network, grids, average=self.average)
+        return MirroredPyramid(network) if self.mirrored else Pyramid(network, grids)
 
 
 def _journal(network: str) -> Preset:
@@ -31,25 +31,29 @@ def _journal(network: str) -> Preset:
 
 _BEST = ExemplarSettings(
     method="contrast",
-    network="Std-White2-C3(S1P1)@32-MP2(S2)-BN-C3(S1P1)@64-BN-C3(S1P1)@128-MP2(S2)-BN-C3(S1P1)@256-BN",
+    network=(
+        "Std-White2-C3(S1P1)@48-MP2(S2)-BN-C3(S1P1)@96-BN-C3(S1P1)@160-MP2(S2)-BN-C3(S1P1)@320-BN"
+    ),
     classes=100_000,
     samples=None,
+    view=24,
     windows=(48, 64, 80),
     batch=256,
     transformations=Transformations(
-        crop=(0.5, 0.9),
+        crop=(0.35, 0.75),
         stretch=(0.8, 1.25),
         rotation=10.0,
         flip_horizontal=True,
         pca=(0.5, 2.0),
         brightness=(0.67, 1.5),
         hue=0.1,
+        power=(0.5, 2.0),
         grey=0.2,
     ),
 )
 
 PRESETS = {
-    "best": Preset(description="fewlabel's settings", settings=_BEST, steps=25_000, average=True),
+    "best": Preset(description="fewlabel's settings", settings=_BEST, steps=30_000, mirrored=True),
     "paper": Preset(description="the paper's settings", settings=ExemplarSettings()),
     "journal": _journal("64c5-64c5-128f"),
     "journal-medium": _journal("64c5-128c5-256c5-512f"),

@@ -10,7 +10,7 @@ LARGEST_SIZE = 48
 _SMALLEST_SIZE = 16
 
 PRETRAINING_BATCH, SUPERVISED_BATCH = 256, 64
-RATES = (0.02, 4e-3)  # Muon's, Adam's
+RATES = (0.03, 4e-3)  # Muon's, Adam's
 
 # Exemplar-CNN's windows of 32, 40, 50 and 62.5 px for views of 32.
 SEED_SCALES = (1.0, 1.25, 1.25**2, 1.25**3)
