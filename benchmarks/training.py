@@ -18,7 +18,7 @@ from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware, keep_freed_memory
 from fewlabel.engine.loop import Trainer
 from fewlabel.engine.optimisers import momentum_sgd
-from fewlabel.engine.schedules import constant
+from fewlabel.engine.schedules import trapezoid
 from fewlabel.methods.surrogate import SurrogateClasses
 from fewlabel.nn import Network
 from fewlabel.views import Transformations, Views, seed_patches
@@ -81,9 +81,9 @@ def fewlabel(seconds):
     optimisers = momentum_sgd(objective, 0.01, weight_decay=5e-4)
     train = partial(Trainer(hardware=Hardware.choose("cpu")).train, "", objective, optimisers)
 
-    train(constant, Budget(steps=3))
+    train(trapezoid, Budget(steps=3))
     started = time.monotonic()
-    steps = train(constant, Budget(deadline=started + seconds))
+    steps = train(trapezoid, Budget(deadline=started + seconds))
     training = BATCH * steps / (time.monotonic() - started)
     drawing = calls_a_second(lambda: views.draw(seeds[rng.integers(CLASSES, size=BATCH)], rng), 1)
     return training, BATCH * drawing

@@ -34,6 +34,7 @@ def test_paths_arrays_and_pil_images_give_one_result(classifier, data, tmp_path)
         TEST_X,
         TEST_X.transpose(0, 3, 1, 2),
         TEST_X.astype(int),
+        TEST_X.tolist(),
         torch.from_numpy(TEST_X),
         [Image.fromarray(image) for image in TEST_X],
         paths,
@@ -146,3 +147,19 @@ def test_an_unusable_image_is_never_dropped_silently(classifier):
 def test_mistakes_are_named(options, arguments, message):
     with pytest.raises(FewlabelError, match=message):
         quick(**options).fit(*arguments)
+
+
+def test_images_so_large_that_a_batch_holds_few():
+    model = quick(size=520, steps=1, network="White8-C3(S8P1)@4-FC4-BN").fit(X[6:11], Y[6:11])
+    assert np.isfinite(model.predict_proba(X[:1])).all()
+
+
+def test_the_seed_also_decides_a_model_with_dropout_inside():
+    first, again = (quick(network="C3(S2P1)@4-D0.5-FC8-BN").fit(X, Y) for _ in range(2))
+    assert np.array_equal(first.predict_proba(X), again.predict_proba(X))
+
+
+def test_too_little_time_still_trains_and_says_so(capsys):
+    model = Classifier(minutes=0.001, verbose=False).fit(X, Y)
+    assert model.model_.settings["label_steps"] > 0
+    assert "will run over" in capsys.readouterr().err

@@ -43,7 +43,7 @@ def test_splits_and_wrappers_are_never_classes(tmp_path):
 def test_train_can_be_a_class_but_test_is_never_trained_on(tmp_path, capsys):
     tree(tmp_path, "bus/1.png", "train/1.png", "test/1.png", "loose.png")
     assert labels(tmp_path) == {"bus/1.png": "bus", "train/1.png": "train", "loose.png": None}
-    assert "test (1 image)" in capsys.readouterr().err
+    assert f"Left out 1 image in {tmp_path / 'test'}" in capsys.readouterr().err
     assert len(find_images(tmp_path, QUIET, "train")) == 3
     assert len(find_images(tmp_path, QUIET)) == 4
 
@@ -96,3 +96,23 @@ def test_a_damaged_or_huge_archive_is_refused(tmp_path, monkeypatch):
     archive.write_bytes(archive.read_bytes()[:-50])
     with pytest.raises(FewlabelError, match="Cannot read the archive"):
         find_images(archive, QUIET)
+
+
+def test_held_out_folders_at_any_depth_are_only_for_scoring(tmp_path):
+    tree(
+        tmp_path, *(f"{name}/{split}/1.png" for name in "ab" for split in ("train", "test", "val"))
+    )
+    tree(tmp_path, "unlabeled/test/1.png")
+    assert labels(tmp_path) == {"a/train/1.png": "a", "b/train/1.png": "b"}
+    assert [name for name, label in labels(tmp_path, "test").items() if label] == [
+        "a/test/1.png",
+        "b/test/1.png",
+    ]
+    assert len(find_images(tmp_path, QUIET, "train")) == 2
+
+
+def test_valid_is_a_class_beside_invalid(tmp_path):
+    assert set(labels(tree(tmp_path, "valid/1.png", "invalid/1.png")).values()) == {
+        "valid",
+        "invalid",
+    }

@@ -27,7 +27,7 @@ def test_clothes_are_not_turned_or_flipped():
     result = chosen(
         sample["train_images"][:250, :, :, None], sample["train_labels"][:250].astype(int)
     )
-    assert (result.flips, result.turns) == ("none", False)
+    assert (result.flips, result.turns, result.crop) == ("none", False, 0.8)
 
 
 def test_classes_told_by_one_bands_level_keep_their_colour_but_may_turn():
@@ -35,7 +35,7 @@ def test_classes_told_by_one_bands_level_keep_their_colour_but_may_turn():
     images = grain(90, 3)
     images[..., 1] += 10 * labels[:, None, None]
     result = chosen(images, labels)
-    assert (result.flips, result.turns) == ("both", True)
+    assert (result.flips, result.turns, result.crop) == ("both", True, 0.5)
     assert result.colour <= 0.3
 
 

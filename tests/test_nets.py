@@ -54,6 +54,7 @@ def test_the_dense_layer_slides_over_larger_images():
     *_, maps = network.maps(images)
     assert maps.shape == (2, 6, 5, 5)
     torch.testing.assert_close(maps[:, :, 1, 3], network(images[:, :, 1:9, 3:11]))
+    assert network(images[:, :, :5, :5]).shape == (2, 6)
 
 
 def test_whitening_decorrelates_patches():

@@ -24,7 +24,7 @@ from fewlabel.papers import (
     disturb_presets,
 )
 from fewlabel.papers.exemplar_presets import PRESETS
-from fewlabel.recipe.disturb import error_of
+from fewlabel.recipe.disturb import error_of, network_for
 from fewlabel.views import Transformations, Views, Windows
 
 
@@ -170,3 +170,10 @@ def test_mirrored_features_ignore_which_side_a_thing_is_on():
     assert features.shape == (2, 4 * (1 + 2 + 6))
     torch.testing.assert_close(MirroredPyramid(network)(images.flip(3)), features)
     assert not torch.allclose(MirroredPyramid(network)(images.flip(2)), features)
+
+
+@pytest.mark.parametrize("notation", ["[C3(S1P1)@4]-FC8-D0.5", "[C3(S1P1)@4]-FC8-D0.5-FC10"])
+def test_the_layer_of_the_classes_is_there_once(notation):
+    settings = DisturbSettings(network=notation, dropout=False)
+    network = network_for(settings, Preprocessing(size=8, bands=1), classes=10)
+    assert network.notation == "C3(S1P1)@4-FC8-FC10"

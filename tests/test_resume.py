@@ -53,6 +53,6 @@ def test_the_clock_of_a_resumed_run_goes_on_from_its_last_entry(tmp_path):
 
     with pytest.raises(KeyboardInterrupt):
         stop_after_100_seconds()
-    with journal_for(tmp_path / "out", Options(resume=True), 5000) as journal:
-        assert 4840 < journal.origin <= 4900
+    with journal_for(tmp_path / "out", Options(resume=True), 0) as journal:
+        assert 100 <= -journal.begin() + time.monotonic() < 160
         assert journal.remember("point", pytest.fail)["value"] == 7

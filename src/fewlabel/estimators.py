@@ -39,13 +39,14 @@ class _Estimator(TransformerMixin, BaseEstimator):
         flips: Flips | None = None,
         turns: bool | None = None,
         colour: float | None = None,
+        crop: float | None = None,
         alpha: float = Options.alpha,
         dropout: float = Options.dropout,
         verbose: bool = True,
     ) -> None:
         self.minutes, self.steps, self.seed, self.size = minutes, steps, seed, size
         self.device, self.init, self.network, self.method = device, init, network, method
-        self.flips, self.turns, self.colour = flips, turns, colour
+        self.flips, self.turns, self.colour, self.crop = flips, turns, colour, crop
         self.alpha, self.dropout, self.verbose = alpha, dropout, verbose
 
     def transform(self, X: Images) -> np.ndarray:
@@ -78,7 +79,7 @@ class _Estimator(TransformerMixin, BaseEstimator):
 class Embedder(_Estimator):
     """Learns features from images without labels, as `fewlabel pretrain` does.
 
-    The parameters are those of `Classifier`; `alpha` and `dropout` have no use without labels.
+    The parameters are those of `Classifier`; `crop`, `alpha` and `dropout` have no use here.
 
     Example:
         >>> features = Embedder(minutes=5).fit("all/").transform("some/")
@@ -110,6 +111,7 @@ class Classifier(ClassifierMixin, _Estimator):
         flips: Which flips the views use: "none", "horizontal", "vertical" or "both".
         turns: Whether the views use quarter turns.
         colour: The strength of the views' colour changes: 0 for none, 1 for strong.
+        crop: The share of an image's side that a labeled view typically shows.
         alpha: DisturbLabel's noise rate.
         dropout: The share of the features that Dropout removes.
         verbose: Whether to show progress on standard error.

@@ -26,6 +26,11 @@ class Head(nn.Sequential):
         self.dropout = nn.Dropout(dropout)
         self.linear = nn.Linear(width, classes)
 
+    def measure(self, features: Tensor) -> None:
+        """Normalise by the statistics of these features."""
+        variance, mean = torch.var_mean(features.to(self.linear.weight.device), dim=0)
+        self.norm.running_var, self.norm.running_mean = variance, mean
+
 
 @dataclass(frozen=True)
 class Outputs:

@@ -38,6 +38,7 @@ _RANGES: dict[str, tuple[type, float, float]] = {
     "seeds": (int, 1, math.inf),
     "size": (int, 8, 1024),
     "colour": (float, 0, 2),
+    "crop": (float, 0.1, 1),
     "alpha": (float, 0, 1),
     "dropout": (float, 0, 0.9),
     "classes": (int, 2, 1e6),
@@ -87,6 +88,7 @@ class Options(RunOptions):
     flips: Flips | None = None
     turns: bool | None = None
     colour: float | None = None
+    crop: float | None = None
     alpha: float = 0.1
     dropout: float = 0.2
 
@@ -106,8 +108,9 @@ class ExperimentOptions(RunOptions):
         super().__post_init__()
         foreign = ["seeds"]
         if self.experiment.startswith("disturb"):
-            foreign = ["settings", "classes", "samples", "merge", "init"]
-        elif self.experiment in ("exemplar-classes", "exemplar-samples", "exemplar-merging"):
+            one_seed = self.experiment.endswith(("curves", "ensemble", "projection"))
+            foreign = ["settings", "classes", "samples", "merge", "init", *["seeds"] * one_seed]
+        elif self.experiment.endswith(("classes", "samples", "merging")):
             foreign.append("init")
         for name in foreign:
             if getattr(self, name):

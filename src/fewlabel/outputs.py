@@ -28,8 +28,10 @@ def check_folder(
     """Refuse a folder that cannot be written, or that is neither empty nor known by `own_files`."""
     if path.exists() and not path.is_dir():
         raise FewlabelError(f"{path} already exists and is not a folder. Choose another name.")
-    if path.resolve() == Path.cwd():
-        raise FewlabelError(f"{path} is the current folder. Name a new folder inside it.")
+    if path.resolve() == Path.cwd() or os.path.ismount(path):
+        raise FewlabelError(
+            f"{path} is the current folder or a drive. Name a new folder inside it."
+        )
     found = {entry.name for entry in path.iterdir()} - _LITTER if path.exists() else set()
     foreign = found - {*own_files, *may_hold} if found >= set(own_files) else found
     if foreign:

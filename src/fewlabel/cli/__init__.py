@@ -1,5 +1,6 @@
 """The `fewlabel` command. Each command imports what it needs, so that `--help` is quick."""
 
+import re
 import sys
 from typing import Annotated
 
@@ -52,5 +53,10 @@ def main(arguments: list[str] | None = None) -> None:
         sys.exit(f"Error: {error}")
     except OSError as error:
         sys.exit(f"Error: {error.strerror or error}: {error.filename or 'while writing'}")
-    except MemoryError:
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch says so in a RuntimeError.
+        if isinstance(error, RuntimeError) and not re.search(
+            "(out of|allocate) memory", str(error)
+        ):
+            raise
         sys.exit("Error: Out of memory. Use fewer images, or a smaller --size.")

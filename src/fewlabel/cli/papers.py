@@ -55,7 +55,7 @@ def reproduce(
       disturb-imagenet, disturb-alpha, disturb-curves, disturb-soft-labels,
       disturb-ensemble, disturb-little-data, disturb-projection
 
-    It follows the paper's whole schedule, or a shortened one under --minutes or --steps.
+    It follows the settings' whole schedule, or a shortened one under --minutes or --steps.
     """
     started, options = time.monotonic(), options_from(context, ExperimentOptions)
     reporter = begin(quiet=quiet)

@@ -53,6 +53,9 @@ def fit(
     flips: Flipping = None,
     turns: Turns = None,
     colour: Colour = None,
+    crop: Annotated[
+        float | None, Option(metavar="SHARE", help="Of the side, that a labeled view shows.")
+    ] = None,
     alpha: Annotated[float, Option(help="DisturbLabel's noise rate.")] = Options.alpha,
     dropout: Annotated[float, Option(help="Dropout's rate on the features.")] = Options.dropout,
     resume: Resume = False,
@@ -61,7 +64,7 @@ def fit(
 ) -> None:
     """Train a classifier on a few labels and any unlabeled images.
 
-    Size, flips, turns and colour strength are chosen from the data, unless given.
+    Size, flips, turns, colour strength and crop are chosen from the data, unless given.
     """
     started, options, reporter = (
         time.monotonic(),

@@ -21,10 +21,14 @@ def images_of(array: Pixels, name: str = "images") -> list[Entry]:
             f"{name} is an array of {array.dtype} with shape {array.shape}. Images need numbers, "
             "in the shape (images, height, width) or (images, height, width, bands)."
         )
-    # Plain Python integers become int64, which says nothing about their depth.
-    if array.dtype == np.int64 and array.size and array.min() >= 0 and array.max() <= 255:
-        array = array.astype(np.uint8)
+    array = narrowed(array)
     return [Entry(image, f"{name}[{index}]") for index, image in enumerate(array)]
+
+
+def narrowed(array: Pixels) -> Pixels:
+    """Plain Python integers become int64, which says nothing of depth: 0 to 255 is 8 bits."""
+    fits = array.dtype == np.int64 and array.size and array.min() >= 0 and array.max() <= 255
+    return array.astype(np.uint8) if fits else array
 
 
 def with_labels(entries: list[Entry], labels: Any) -> list[Entry]:

@@ -48,6 +48,14 @@ class Benchmark:
     unlabeled: Pixels | None = None
     folds: list[np.ndarray] = field(default_factory=list)  # of rows in `train`
 
+    def held_out(self) -> Split:
+        """`test`, for an experiment that needs it."""
+        if self.test is None:
+            raise FewlabelError(
+                "This experiment needs test images: give DATA a train/ and a test/."
+            )
+        return self.test
+
     def arrays(self) -> list[np.ndarray]:
         splits = [split for split in (self.train, self.test) if split]
         unlabeled = [] if self.unlabeled is None else [self.unlabeled]

@@ -1,18 +1,19 @@
 """Read the layout of a folder or an archive: its classes, splits and wrappers."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Literal
 
 from fewlabel.data.images import Entry, class_name
 from fewlabel.data.listing import Listing, Parts, list_images
-from fewlabel.errors import counted
+from fewlabel.errors import counted, some
 from fewlabel.progress import Reporter
 
 Purpose = Literal["train", "test"]
 
 _TRAIN = ("train", "training")
 _TEST = ("test", "testing")
-_VALIDATION = ("val", "valid", "validation")
+_VALIDATION = ("val", "validation", "valid")
 _UNLABELED = ("unlabeled", "unlabelled")
 
 
@@ -21,7 +22,7 @@ def images_in(folder: Path, purpose: Purpose | None, reporter: Reporter) -> list
     listing = list_images(folder)
     found = list(listing)
     if purpose == "train":
-        found = _without(folder, found, _TEST, reporter, "test images are never trained on")
+        found = _without_held_out(folder, found, reporter)
     return [_entry(folder, listing, parts) for parts in found]
 
 
@@ -47,7 +48,11 @@ def classes_in(folder: Path, purpose: Purpose, reporter: Reporter) -> list[Entry
         left_out = f", and leaving out {', '.join(others)} beside it" if others else ""
         reporter.say(f"Reading the classes in {folder.joinpath(*found[0][:depth])}{left_out}.")
     if purpose == "train":
-        found = _without(folder, found, _TEST + _VALIDATION, reporter, "it is not a class", depth)
+        found, unlabeled = (
+            _without_held_out(folder, each, reporter) for each in (found, unlabeled)
+        )
+    else:
+        found = _held_out_if_any(folder, found, depth, reporter)
     labeled = [_entry(folder, listing, parts, class_name(parts[depth])) for parts in found]
     return labeled + [_entry(folder, listing, parts) for parts in unlabeled]
 
@@ -67,27 +72,42 @@ def _folder_to_enter(found: list[Parts], depth: int, purpose: Purpose) -> str | 
     return None
 
 
-def _without(
-    folder: Path,
-    found: list[Parts],
-    names: tuple[str, ...],
-    reporter: Reporter,
-    reason: str,
-    depth: int | None = None,
-) -> list[Parts]:
-    """Drop the images under folders with one of `names`, at `depth` or else at any depth."""
+def _level(parts: Parts, names: tuple[str, ...]) -> int | None:
+    """The depth of the first folder on this path that has one of `names`."""
+    return next((level for level, part in enumerate(parts[:-1]) if part.casefold() in names), None)
+
+
+def _without_held_out(folder: Path, found: list[Parts], reporter: Reporter) -> list[Parts]:
+    """Drop the images under test and validation folders, at any depth."""
+    # `valid` is a split where there is a `train`, and elsewhere a class, as beside `invalid`.
+    has_train = any(_level(parts, _TRAIN) is not None for parts in found)
+    names = _TEST + (_VALIDATION if has_train else _VALIDATION[:-1])
     kept = []
-    dropped: dict[Parts, int] = {}
+    dropped: Counter[Parts] = Counter()
     for parts in found:
-        levels = range(len(parts) - 1) if depth is None else [depth]
-        level = next((level for level in levels if parts[level].casefold() in names), None)
-        if level is None:
+        if (level := _level(parts, names)) is None:
             kept.append(parts)
         else:
-            dropped[parts[: level + 1]] = dropped.get(parts[: level + 1], 0) + 1
-    for parts, count in dropped.items():
-        reporter.warn(f"Left out {folder.joinpath(*parts)} ({counted(count, 'image')}): {reason}.")
+            dropped[parts[: level + 1]] += 1
+    if dropped:
+        reporter.warn(
+            f"Left out {counted(dropped.total(), 'image')} in "
+            f"{some(folder.joinpath(*parts) for parts in dropped)}: test and validation folders "
+            "are never trained on. To train on one, rename it, or give its own path."
+        )
     return kept
+
+
+def _held_out_if_any(
+    folder: Path, found: list[Parts], depth: int, reporter: Reporter
+) -> list[Parts]:
+    """Where each class has its own splits, the test images among them."""
+    for names in (_TEST, _VALIDATION):
+        if held_out := [parts for parts in found if _level(parts[depth + 1 :], names) is not None]:
+            return held_out
+    if depth and found[0][depth - 1].casefold() in _TRAIN:
+        reporter.warn(f"{folder} has no test folder, so these are its training images.")
+    return found
 
 
 def _entry(folder: Path, listing: Listing, parts: Parts, label: str | None = None) -> Entry:

@@ -100,7 +100,8 @@ def _gather(results: Iterable[tuple[Entry, Pixels | str]], rule: Preprocessing) 
 
 def _decode_all(entries: Sequence[Entry], size: int) -> Iterator[tuple[Entry, Pixels | str]]:
     """Each entry with its pixels, or with the reason why it has none."""
-    sources = [entry.source for entry in entries]
+    # A worker process outlives the call, and stays in the folder that it was started in.
+    sources = [e.source.absolute() if isinstance(e.source, Path) else e.source for e in entries]
     files = sum(isinstance(source, Path | bytes) for source in sources)
     if files < 4:
         return zip(entries, _decode_chunk(sources, size), strict=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from fewlabel.data.arrays import ARRAY_SUFFIXES, images_of, read_array_file, with_labels
+from fewlabel.data.arrays import ARRAY_SUFFIXES, images_of, narrowed, read_array_file, with_labels
 from fewlabel.data.folders import Purpose, classes_in, images_in
 from fewlabel.data.images import Entry
 from fewlabel.data.listing import ARCHIVE_SUFFIXES, IMAGE_SUFFIXES
@@ -78,7 +78,7 @@ def _find(
             if isinstance(item, str | os.PathLike):
                 entries += _find_at(Path(item).expanduser(), reporter, purpose, labeled=labeled)
             else:
-                source = item if isinstance(item, Image.Image) else np.asarray(item)
+                source = item if isinstance(item, Image.Image) else narrowed(np.asarray(item))
                 entries.append(Entry(source, f"images[{index}]"))
     else:
         raise FewlabelError(f"Images are paths, arrays or PIL images, not {type(images).__name__}.")

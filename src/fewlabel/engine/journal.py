@@ -39,8 +39,7 @@ class Position:
 class Journal:
     """The finished results of a run, and the training state of the one under way.
 
-    A resumed run starts again from the top, and skips what the journal holds. Its clock goes on
-    from the last entry: `origin` is when it would have started, had it never stopped.
+    A resumed run starts again from the top, and skips what the journal holds.
     """
 
     def __init__(self, folder: Path, options: RunOptions, started: float) -> None:
@@ -49,16 +48,23 @@ class Journal:
         self._earlier: dict[str, Any] = {"identity": {}, "seconds": 0}
         if (folder / _INDEX).exists():
             self._earlier = json.loads((folder / _INDEX).read_bytes())
-        self.origin = started - self._earlier["seconds"]
+        self._origin = started
         settings = asdict(replace(options, resume=False, overwrite=False))
         self._require(json.loads(json.dumps(settings, default=str)))
 
-    def require_same(self, name: str, *arrays: np.ndarray) -> None:
-        """Refuse to resume unless these are the arrays that the run began with."""
-        digest = hashlib.sha256()
-        for array in arrays:
-            digest.update(np.ascontiguousarray(array).view(np.uint8).data)
-        self._require({name: digest.hexdigest()})
+    def begin(self, **data: Sequence[np.ndarray]) -> float:
+        """Check that the data is what the run began with, and return when the run started.
+
+        For a resumed run, that is when it would have started, had it never stopped.
+        """
+        for name, arrays in data.items():
+            digest = hashlib.sha256()
+            for array in arrays:
+                digest.update(np.ascontiguousarray(array).view(np.uint8).data)
+            self._require({name: digest.hexdigest()})
+        if self._earlier["seconds"]:
+            self._origin = time.monotonic() - self._earlier["seconds"]
+        return self._origin
 
     def remember(self, name: str, compute: Callable[[], Mapping[str, Any]]) -> Arrays:
         """The numbers or arrays that `compute` returns, computed only once in the whole run."""
@@ -80,8 +86,8 @@ class Journal:
             for index, state in optimiser.state_dict()["state"].items():
                 tensors |= {f"{place}/{index}/{key}": value for key, value in state.items()}
         tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
-        deadline = None if at.deadline is None else at.deadline - self.origin
-        position = json.dumps([at.step, at.started - self.origin, deadline, at.finished])
+        deadline = None if at.deadline is None else at.deadline - self._origin
+        position = json.dumps([at.step, at.started - self._origin, deadline, at.finished])
         content = safetensors.torch.save(tensors, {"position": position})
         self._write(self._state_of(stage), content)
 
@@ -105,8 +111,8 @@ class Journal:
             optimiser.state[weight][key] = (
                 weight.detach().clone().copy_(state) if state.ndim else state
             )
-        deadline = None if deadline is None else self.origin + deadline
-        return Position(step, self.origin + started, deadline, finished)
+        deadline = None if deadline is None else self._origin + deadline
+        return Position(step, self._origin + started, deadline, finished)
 
     def _require(self, facts: dict[str, Any]) -> None:
         earlier = self._earlier["identity"]
@@ -121,7 +127,7 @@ class Journal:
         return self._folder / f"{self._scope}-{_file_name(stage)}.state"
 
     def _write(self, path: Path, content: bytes) -> None:
-        index = {"identity": self._identity, "seconds": time.monotonic() - self.origin}
+        index = {"identity": self._identity, "seconds": time.monotonic() - self._origin}
         # The index comes first, so that no entry is ever there without what it belongs to.
         for file, data in ((self._folder / _INDEX, json.dumps(index).encode()), (path, content)):
             with staged(file) as draft:

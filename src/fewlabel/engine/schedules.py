@@ -13,10 +13,6 @@ from torch import nn
 Schedule = Callable[[int, float], float]
 
 
-def constant(step: int, done: float) -> float:
-    return 1.0
-
-
 def trapezoid(step: int, done: float) -> float:
     """Up in the first 5% of the budget, and down to nothing in the last 70%."""
     return min(0.02 + done / 0.05, 1.0, (1 - done) / 0.7)

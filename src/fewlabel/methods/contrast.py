@@ -41,7 +41,7 @@ class ContrastedViews(nn.Module):
 def contrastive_loss(features: Tensor) -> Tensor:
     """SimCLR's loss (arXiv 2002.05709) over all pairs of a seed's views: (seeds, views, width)."""
     seeds, views, _ = features.shape
-    directions = functional.normalize(features.flatten(0, 1).float())
+    directions = functional.normalize(features.flatten(0, 1))
     scores = (directions @ directions.T).float() / _TEMPERATURE
     siblings = scores.view(seeds, views, seeds, views).diagonal(dim1=0, dim2=2)
     to_siblings = (siblings.sum() - scores.trace()) / (seeds * views * (views - 1))

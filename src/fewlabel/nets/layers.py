@@ -94,9 +94,11 @@ class NormaliseLocalContrast(nn.Module):
 
 
 class Dense(nn.Conv2d):
-    """A fully connected layer, which slides over maps larger than those that it was built for."""
+    """A fully connected layer, which slides over larger maps, and pads smaller ones."""
 
     def forward(self, input: Tensor) -> Tensor:
+        if (missing := self.kernel_size[0] - input.shape[2]) > 0:
+            input = functional.pad(input, [missing // 2, missing - missing // 2] * 2)
         if input.shape[2:] != self.kernel_size:
             return super().forward(input)
         weight = self.weight.permute(0, 2, 3, 1).flatten(1)

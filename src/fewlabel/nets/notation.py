@@ -29,8 +29,7 @@ _EXEMPLAR = re.compile(r"(\d+c\d+-)+\d+f")
 
 def build_layers(notation: str, bands: int, size: int) -> tuple[list[nn.Module], int]:
     """The layers for images of `bands` × `size` × `size`, and the channels that they put out."""
-    text = re.sub(r"[\s\[\]]", "", notation)
-    words = _from_exemplar(text) if _EXEMPLAR.fullmatch(text) else text.split("-")
+    words = layer_names(notation)
     builder = _Builder(bands, size)
     for word in words:
         for pattern, add in _LAYERS.items():
@@ -49,13 +48,18 @@ def build_layers(notation: str, bands: int, size: int) -> tuple[list[nn.Module],
     return builder.layers, builder.channels
 
 
-def _from_exemplar(text: str) -> list[str]:
-    *convolutions, dense = text.split("-")
+def layer_names(notation: str) -> list[str]:
+    """The layers one by one, all in DisturbLabel's notation."""
+    return _EXEMPLAR.sub(_from_exemplar, re.sub(r"[\s\[\]]", "", notation)).split("-")
+
+
+def _from_exemplar(match: re.Match[str]) -> str:
+    *convolutions, dense = match[0].split("-")
     words = ["Mean"]
     for place, convolution in enumerate(convolutions):
         channels, kernel = convolution.split("c")
         words += [f"C{kernel}(S1P{int(kernel) // 2})@{channels}", *["MP2(S2)"] * (place < 2)]
-    return [*words, f"FC{dense[:-1]}", "D0.5"]
+    return "-".join([*words, f"FC{dense[:-1]}", "D0.5"])
 
 
 class _Builder:

@@ -1,6 +1,6 @@
 """Features for images of any size: every hidden layer's responses, pooled over grids."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -17,7 +17,7 @@ class Pyramid(nn.Module):
         self.network, self._grids = network, grids
 
     def forward(self, images: Tensor) -> Tensor:
-        layers = self.network.maps(images)
+        layers = _maps(self.network, images)
         cells = (functional.adaptive_max_pool2d(maps, g) for maps in layers for g in self._grids)
         return torch.cat([pooled.flatten(1) for pooled in cells], dim=1)
 
@@ -39,10 +39,15 @@ class MirroredPyramid(nn.Module):
         mirrored = functional.interpolate(images.flip(3), side, mode="bilinear", antialias=True)
         features = []
         for large, small in zip(
-            self.network.maps(images), self.network.maps(mirrored), strict=True
+            _maps(self.network, images), _maps(self.network, mirrored), strict=True
         ):
             for grid in self._GRIDS:
                 means = [functional.adaptive_avg_pool2d(maps, grid) for maps in (large, small)]
                 cells = (means[0] + means[1].flip(3)).sqrt()
                 features.append((cells + cells.flip(3))[..., : (grid + 1) // 2].flatten(1))
         return torch.cat(features, dim=1)
+
+
+def _maps(network: Network, images: Tensor) -> Iterator[Tensor]:
+    # MPS cannot pool over cells of uneven size.
+    return (maps.cpu() if maps.is_mps else maps for maps in network.maps(images))

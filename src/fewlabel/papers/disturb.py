@@ -35,8 +35,9 @@ def regularisers(study: Study, preset: Preset) -> Result:
     variants = _regularised(plain, preset.alpha)
     if preset.grouped:
         variants["DisturbLabel, ungrouped"] = replace(variants["DisturbLabel"], groups=None)
-    if preset.top_five:  # the paper trains AlexNet only with Dropout and augmentation
-        variants = {name: variants[name] for name in ("Dropout", "both")}
+    if preset.top_five:  # AlexNet always has Dropout, a little weaker beside DisturbLabel
+        both = replace(variants["both"], network=plain.network.replace("D0.5", "D0.45"))
+        variants = {"Dropout": variants["Dropout"], "both": both}
     augmentations = (True,) if preset.top_five else (False, True)
     runs, rows = Runs(study, len(variants) * len(augmentations)), []
     for augmented in augmentations:
@@ -53,6 +54,7 @@ def regularisers(study: Study, preset: Preset) -> Result:
             row |= runs.summary(results)
             if preset.top_five:
                 row["top_five_error"] = runs.summary(results, top=5)["error"]
+                row["paper_top_five"] = preset.top_five[name] if row["paper"] else None
             rows.append(row)
     return _compared(
         "with Dropout and without", rows, ["regulariser", "images"], runs.method(plain)
@@ -77,7 +79,7 @@ def curves(study: Study) -> Result:
     """Figure 5. The errors are in eval mode, against true labels, on at most 5,000 images each."""
     plain, alpha = _lenet(study)
     variants = _regularised(plain, alpha)
-    runs = Runs(replace(study, options=replace(study.options, seeds=1)), len(variants))
+    runs = Runs(study, len(variants))
     rows = [
         {"regulariser": name, "step": int(step), "training_error": train, "test_error": test}
         for name, settings in variants.items()
@@ -112,7 +114,7 @@ def soft_labels(study: Study) -> Result:
 def ensemble(study: Study) -> Result:
     """Section 4.2."""
     plain, alpha = _lenet(study)
-    runs = Runs(replace(study, options=replace(study.options, seeds=1)), 2 + _ENSEMBLE)
+    runs = Runs(study, 2 + _ENSEMBLE)
     rows = [
         {"model": name, **runs.row(name, replace(plain, alpha=rate))}
         for name, rate in (("none", 0.0), ("DisturbLabel", alpha))
@@ -125,7 +127,7 @@ def ensemble(study: Study) -> Result:
     rows.append({"model": "one network on a fixed noisy set", **runs.summary(members)})
     for count in range(2, _ENSEMBLE + 1):
         together = sum(member["probabilities"] for member in members[:count])
-        error = error_of(np.asarray(together), study.test.labels)
+        error = error_of(np.asarray(together), study.data.held_out().labels)
         rows.append({"model": f"{count} of those, averaged", "error": error})
     return _compared("against an explicit ensemble", rows, ["model"], runs.method(plain))
 
@@ -160,7 +162,7 @@ def shares(study: Study) -> Result:
 def projection(study: Study) -> Result:
     """Section 4.3: the change to an image that does what disturbing its label does."""
     plain, alpha = _lenet(study)
-    rule, runs = study.data.rule, Runs(replace(study, options=replace(study.options, seeds=1)), 1)
+    rule, runs = study.data.rule, Runs(study, 1)
 
     def project(trainer: Trainer, trained: Trained) -> Row:
         with trainer.seeded("Disturbing") as rng:

@@ -51,7 +51,7 @@ class Preset:
     crop: int = 24
     flips: bool = False
     grouped: bool = False
-    top_five: bool = False
+    top_five: Mapping[str, float] = field(default_factory=dict)  # the paper's, by regulariser
     paper: Mapping[tuple[str, str, bool], float] = field(default_factory=dict)
 
     def settings(self, network: str | None = None) -> DisturbSettings:
@@ -90,7 +90,7 @@ IMAGENET = Preset(
     alpha=0.1,
     crop=227,
     flips=True,
-    top_five=True,
+    top_five={"Dropout": 0.199, "both": 0.197},
     paper={(ALEXNET, "Dropout", True): 0.431, (ALEXNET, "both", True): 0.428},
 )
 

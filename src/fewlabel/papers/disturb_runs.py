@@ -1,6 +1,7 @@
 """Train and score the runs of one DisturbLabel experiment, all for the same number of steps."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,18 @@ from fewlabel.engine.journal import Arrays
 from fewlabel.engine.loop import Trainer
 from fewlabel.papers.study import Study, mean_and_spread
 from fewlabel.recipe.disturb import (
+    SHORTENED,
     DisturbSettings,
     Trained,
     error_of,
+    network_for,
     probabilities_of,
     train_disturbed,
 )
 from fewlabel.report.results import Row
 
-# Under --minutes, the first run keeps this much of its share for scoring and for slower runs.
-_MARGIN = 0.12
+# Under --minutes, the first run keeps this much of its share for slower runs.
+_MARGIN = 0.05
 
 
 class Runs:
@@ -30,7 +33,12 @@ class Runs:
     """
 
     def __init__(self, study: Study, points: int, seeds: int = 1) -> None:
-        self._study, self._test, self._seeds = study, study.test, study.options.seeds or seeds
+        self._study, self._test, self._seeds = (
+            study,
+            study.data.held_out(),
+            study.options.seeds or seeds,
+        )
+        self._classes = len(study.data.classes) or 1 + int(study.data.train.labels.max())
         self._count = points * self._seeds
         self._steps = study.options.steps
 
@@ -71,7 +79,7 @@ class Runs:
                 train,
                 data.rule,
                 settings,
-                classes=len(data.classes) or 1 + int(data.train.labels.max()),
+                classes=self._classes,
                 budget=self._budget(settings),
                 shortened=study.shortened,
                 curve_on=self._test if curve else None,
@@ -90,7 +98,11 @@ class Runs:
 
     def method(self, settings: DisturbSettings) -> str:
         epochs = " + ".join(map(str, settings.epochs))
-        schedule = "a shortened schedule" if self._study.shortened else f"{epochs} epochs"
+        schedule = (
+            SHORTENED
+            if self._study.shortened
+            else f"{epochs} epochs from a rate of {settings.rate:g}"
+        )
         seeds = "one seed" if self._seeds == 1 else f"the mean and spread of {self._seeds} seeds"
         return (
             f"`{settings.network}`, trained on {schedule} in batches of {settings.batch}, from "
@@ -102,5 +114,14 @@ class Runs:
         if self._study.deadline is None:
             return Budget(steps=self._steps or settings.steps(len(self._study.data.train)))
         if self._steps is None:
-            return self._study.budget(self._count).first(1 - _MARGIN)
+            return self._study.budget(self._count, lambda: self._seconds_to_score(settings)).first(
+                1 - _MARGIN
+            )
         return Budget(steps=self._steps)
+
+    def _seconds_to_score(self, settings: DisturbSettings) -> float:
+        rule, device = self._study.data.rule, self._study.trainer.hardware.device
+        network = network_for(replace(settings, crop=None), rule, self._classes).to(device)
+        return self._study.seconds_to_apply(
+            lambda x: probabilities_of(network, x, rule), len(self._test)
+        )

@@ -1,6 +1,5 @@
 """Exemplar-CNN's experiments."""
 
-import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -21,18 +20,17 @@ from fewlabel.papers import protocols
 from fewlabel.papers.exemplar_presets import PRESETS, Preset
 from fewlabel.papers.protocols import Protocol
 from fewlabel.papers.study import Study, mean_and_spread
-from fewlabel.recipe.exemplar import ExemplarSettings, train_exemplar
+from fewlabel.recipe.exemplar import train_exemplar
 from fewlabel.report.figures import Bars, Lines
 from fewlabel.report.results import Result, Row
 
 _CLASS_COUNTS = (50, 100, 250, 500, 1000, 2000, 4000, 8000, 16000, 32000)
 _SAMPLE_COUNTS = (1, 2, 4, 8, 16, 32, 64, 100)
-_SECONDS_FOR_THE_SVM = 15
 
 
 @dataclass(frozen=True, kw_only=True)
 class Test:
-    """The side that images are given, the pooling grids, and the protocols of one data set."""
+    """One data set's image side, pooling grids in the journal, and protocols."""
 
     size: int
     grids: Sequence[int]
@@ -46,14 +44,22 @@ CALTECH101 = Test(size=150, grids=(1, 2, 4), protocols=[protocols.CALTECH101])
 
 def classification(study: Study, test: Test) -> Result:
     """Table 1: features, trained here or taken from --init, under a data set's protocols."""
-    preset = _preset(study, "best")
+    options = study.options
     trained: Row = {}
-    if study.options.init:
-        model = load_model(Path(study.options.init))
+    if options.init:
+        model = load_model(Path(options.init))
+        preset = _preset(study, model.settings.get("preset", "best"))
+    elif test is CALTECH101:
+        raise FewlabelError(
+            "Any image of this data set may be drawn for testing, so none may be trained on. "
+            "Give features from other images with --init, such as exemplar-stl10's DIR/model."
+        )
     else:
+        chosen = options.settings or ("paper" if options.samples or options.merge else "best")
+        preset = _preset(study, chosen)
         # Outside a point, so that a resumed run gets the network back from its checkpoint.
         network, trained = _train(study, study.trainer, preset, test, points_left=1)
-        model = Model(preprocessing=study.data.rule, network=network)
+        model = Model(preprocessing=study.data.rule, network=network, settings={"preset": chosen})
     if model.preprocessing.bands != study.data.rule.bands:
         raise FewlabelError("The model of --init takes other bands than the images of DATA have.")
     scores = study.point("Scoring", lambda _: _scores(study, model.network, preset, test))
@@ -72,7 +78,9 @@ def classification(study: Study, test: Test) -> Result:
         summary |= trained | {"settings": asdict(preset.settings)}
     return Result(
         title="Exemplar-CNN: accuracy of a linear SVM on frozen features",
-        method=_method(study, preset) if trained else "The features are those of --init.",
+        method=_method(study, preset)
+        if trained
+        else f"The features are those of --init, with {preset.pooling} pooling.",
         rows=rows,
         figure=[Bars(names=["protocol"], y="accuracy")],
         summary=summary,
@@ -168,16 +176,12 @@ def _train(
     pixels, settings = _unlabeled(study), preset.settings
     budget = Budget(steps=preset.steps)
     if study.shortened:
-        budget = study.budget(points_left, _seconds_to_score(study, settings, preset, test))
+        budget = study.budget(points_left, lambda: _seconds_to_score(study, preset, test))
     return train_exemplar(trainer, pixels, study.data.rule, settings, budget)
 
 
 def _unlabeled(study: Study) -> Tensor:
-    if study.data.test is None:
-        raise FewlabelError(
-            "Any image of this data set may be drawn for testing, so none may be trained on. "
-            "Give features from other images with --init, such as exemplar-stl10's DIR/model."
-        )
+    study.data.held_out()  # without it, the protocol would fail only after the training
     unlabeled = study.data.unlabeled
     return torch.from_numpy(study.data.train.pixels if unlabeled is None else unlabeled)
 
@@ -186,7 +190,7 @@ def _features(
     study: Study, network: Network, preset: Preset, test: Test, pixels: np.ndarray
 ) -> Tensor:
     device = study.trainer.hardware.device
-    pyramid = preset.pyramid(network, test.grids)
+    pyramid = preset.features(network, test.grids)
     if pixels.shape[1] < test.size:
         pyramid = nn.Sequential(nn.Upsample(test.size, mode="bilinear"), pyramid)
     return outputs_of(pyramid.to(device), torch.from_numpy(pixels).to(device), study.data.rule)
@@ -198,17 +202,14 @@ def _scores(study: Study, network: Network, preset: Preset, test: Test) -> Row:
     return {p.name: p.scores(features, study.data, study.trainer.seed) for p in test.protocols}
 
 
-def _seconds_to_score(
-    study: Study, settings: ExemplarSettings, preset: Preset, test: Test
-) -> float:
-    network = Network(settings.network, bands=study.data.rule.bands, size=settings.view)
-    sample, fastest = study.data.train.pixels[:50], np.inf
-    for _ in range(2):
-        started = time.monotonic()
-        _features(study, network, preset, test, sample)
-        fastest = min(fastest, time.monotonic() - started)
-    images = len(study.data.train) + len(study.test)
-    return fastest * images / len(sample) + _SECONDS_FOR_THE_SVM * len(test.protocols)
+def _seconds_to_score(study: Study, preset: Preset, test: Test) -> float:
+    data, settings = study.data, preset.settings
+    network = Network(settings.network, bands=data.rule.bands, size=settings.view)
+    features = study.seconds_to_apply(
+        lambda sample: _features(study, network, preset, test, sample.pixels),
+        images=len(data.train) + len(data.held_out()),
+    )
+    return features + sum(protocol.seconds for protocol in test.protocols)
 
 
 def _accuracy(values: np.ndarray) -> Row:
@@ -224,5 +225,6 @@ def _method(study: Study, preset: Preset) -> str:
     schedule = "a shortened schedule" if study.shortened else "the whole schedule"
     return (
         f"{preset.settings.network}, trained with {preset.description} on {schedule}, "
-        f"from {len(_unlabeled(study)):,} {source}. The spread is that of the draws."
+        f"from {len(_unlabeled(study)):,} {source}. The features have {preset.pooling} pooling."
+        " The spread is that of the draws."
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from torch import nn
 
@@ -18,15 +19,17 @@ class Preset:
     description: str
     settings: ExemplarSettings
     steps: int | None = None
-    mirrored: bool = False
+    pooling: Literal["pyramid", "journal", "mirrored"]
 
-    def pyramid(self, network: Network, grids: Sequence[int]) -> nn.Module:
-        return MirroredPyramid(network) if self.mirrored else Pyramid(network, grids)
+    def features(self, network: Network, journal_grids: Sequence[int]) -> nn.Module:
+        if self.pooling == "mirrored":
+            return MirroredPyramid(network)
+        return Pyramid(network, journal_grids) if self.pooling == "journal" else Pyramid(network)
 
 
 def _journal(network: str) -> Preset:
     settings = ExemplarSettings(network=network, transformations=Transformations.exemplar_journal())
-    return Preset(description="the journal's settings", settings=settings)
+    return Preset(description="the journal's settings", settings=settings, pooling="journal")
 
 
 _BEST = ExemplarSettings(
@@ -53,8 +56,12 @@ _BEST = ExemplarSettings(
 )
 
 PRESETS = {
-    "best": Preset(description="fewlabel's settings", settings=_BEST, steps=30_000, mirrored=True),
-    "paper": Preset(description="the paper's settings", settings=ExemplarSettings()),
+    "best": Preset(
+        description="fewlabel's settings", settings=_BEST, steps=30_000, pooling="mirrored"
+    ),
+    "paper": Preset(
+        description="the paper's settings", settings=ExemplarSettings(), pooling="pyramid"
+    ),
     "journal": _journal("64c5-64c5-128f"),
     "journal-medium": _journal("64c5-128c5-256c5-512f"),
     "journal-large": _journal("92c5-256c5-512c5-1024f"),

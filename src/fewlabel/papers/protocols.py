@@ -24,6 +24,7 @@ class Protocol:
     draws: Callable[[Benchmark, np.random.Generator], Draws]
     paper: float
     paper_by_class: float | None = None
+    seconds: float = 15  # about what its SVMs take on two cores
 
     def scores(self, features: Tensor, data: Benchmark, seed: int) -> np.ndarray:
         """For each draw, the accuracy over images and the mean of the classes' accuracies."""
@@ -38,9 +39,7 @@ class Protocol:
 
 
 def _test_rows(data: Benchmark) -> np.ndarray:
-    if data.test is None:
-        raise FewlabelError("This experiment needs test images: give DATA a train/ and a test/.")
-    return len(data.train) + np.arange(len(data.test))
+    return len(data.train) + np.arange(len(data.held_out()))
 
 
 def _folds(data: Benchmark, rng: np.random.Generator) -> Draws:
@@ -70,9 +69,12 @@ def _thirty_and_fifty(data: Benchmark, rng: np.random.Generator) -> Draws:
 
 STL10 = Protocol(name="STL-10, 10 folds", draws=_folds, paper=0.674)
 CIFAR10_REDUCED = Protocol(
-    name="CIFAR-10, 400 a class", draws=lambda data, rng: _drawn(data, 400, rng), paper=0.693
+    name="CIFAR-10, 400 a class",
+    draws=lambda data, rng: _drawn(data, 400, rng),
+    paper=0.693,
+    seconds=120,
 )
-CIFAR10 = Protocol(name="CIFAR-10", draws=_whole, paper=0.775)
+CIFAR10 = Protocol(name="CIFAR-10", draws=_whole, paper=0.775, seconds=150)
 CALTECH101 = Protocol(
     name="Caltech-101, 30 a class", draws=_thirty_and_fifty, paper=0.766, paper_by_class=0.741
 )

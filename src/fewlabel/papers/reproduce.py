@@ -73,9 +73,9 @@ def run(
     experiment, size = _EXPERIMENTS[options.experiment]
     with journal_for(out, options, started) as journal:
         data = read_benchmark(folder, size, reporter)
-        journal.require_same("data", *data.arrays())
+        started = journal.begin(data=data.arrays())
         trainer = Trainer(hardware=hardware, seed=options.seed, reporter=reporter, journal=journal)
-        deadline = options.minutes and journal.origin + 60 * options.minutes - _SECONDS_TO_FINISH
+        deadline = options.minutes and started + 60 * options.minutes - _SECONDS_TO_FINISH
         study = Study(
             data=data, options=options, trainer=trainer, journal=journal, deadline=deadline
         )
@@ -83,7 +83,7 @@ def run(
         facts = {
             "experiment": options.experiment,
             "hardware": f"{hardware}, {counted(torch.get_num_threads(), 'thread')}",
-            "minutes": round((time.monotonic() - journal.origin) / 60, 1),
+            "minutes": round((time.monotonic() - started) / 60, 1),
         }
         method = f"{result.method} It took {facts['minutes']} minutes on {facts['hardware']}."
         result = replace(result, method=method, summary=result.summary | facts)

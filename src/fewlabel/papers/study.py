@@ -11,7 +11,6 @@ from fewlabel.data.benchmarks import Benchmark, Split
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.journal import Arrays, Journal
 from fewlabel.engine.loop import Trainer
-from fewlabel.errors import FewlabelError
 from fewlabel.options import ExperimentOptions
 from fewlabel.report.results import Row
 
@@ -25,25 +24,30 @@ class Study:
     deadline: float | None
 
     @property
-    def test(self) -> Split:
-        if self.data.test is None:
-            raise FewlabelError(
-                "This experiment needs test images: give DATA a train/ and a test/."
-            )
-        return self.data.test
-
-    @property
     def shortened(self) -> bool:
         return bool(self.options.minutes or self.options.steps)
 
-    def budget(self, points_left: int, reserve: float = 0.0) -> Budget:
-        """A point's even share of the time left, less `reserve` seconds for scoring it."""
+    def budget(self, points_left: int, seconds_to_score: Callable[[], float]) -> Budget:
+        """A point's even share of the time left, less what scoring it will take."""
         if self.deadline is None:
             return Budget(steps=self.options.steps)
-        now = time.monotonic()
-        share = (self.deadline - now) / points_left
-        # Even where scoring takes all the time, there is some training.
-        return Budget(deadline=now + max(share - reserve, share / 4))
+        scoring = seconds_to_score()
+        training = (self.deadline - time.monotonic()) / points_left - scoring
+        if training < scoring / 4:
+            training = scoring / 4
+            self.trainer.reporter.warn(
+                f"Scoring a run takes about {scoring:.0f} s, so this will run over its time."
+            )
+        return Budget(deadline=time.monotonic() + training)
+
+    def seconds_to_apply(self, apply: Callable[[Split], object], images: int) -> float:
+        """How long `apply` would take on so many images."""
+        sample, times = self.data.train[:64], []
+        for _ in range(2):
+            started = time.monotonic()
+            apply(sample)
+            times.append(time.monotonic() - started)
+        return min(times) * images / len(sample)
 
     def point(
         self, name: str, compute: Callable[[Trainer], Mapping[str, Any]], repeat: int = 0

@@ -1,6 +1,5 @@
 """DisturbLabel's way of training a classifier from scratch, with every choice a setting."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,16 +17,21 @@ from fewlabel.methods.disturb_label import DisturbLabelLoss
 from fewlabel.methods.supervised import Supervised
 from fewlabel.model import outputs_of
 from fewlabel.nets.network import Network
+from fewlabel.nets.notation import layer_names
 from fewlabel.views import Transformations, Views
 
 _WEIGHT_DECAY = 5e-4
 _SHORTENED_RATE = 0.03
+SHORTENED = f"a shortened schedule (a rate that rises to {_SHORTENED_RATE} and falls to 0)"
 _CURVE_POINTS, _CURVE_IMAGES = 19, 5000
 
 
 @dataclass(frozen=True, kw_only=True)
 class DisturbSettings:
-    """`network` is in the paper's notation, without the closing FC layer of the classes."""
+    """`network` gets a closing FC layer for the classes, unless it has it.
+
+    `epochs` and `rate` make the whole schedule; a shortened one has its own.
+    """
 
     network: str
     alpha: float = 0.0
@@ -64,6 +68,12 @@ class Trained:
     curve: np.ndarray | None
 
 
+def network_for(settings: DisturbSettings, rule: Preprocessing, classes: int) -> Network:
+    words = [word for word in layer_names(settings.network) if settings.dropout or word[:1] != "D"]
+    notation = "-".join(words).removesuffix(f"-FC{classes}") + f"-FC{classes}"
+    return Network(notation, bands=rule.bands, size=settings.crop or rule.size)
+
+
 def train_disturbed(
     trainer: Trainer,
     train: Split,
@@ -83,9 +93,8 @@ def train_disturbed(
         flip_horizontal=settings.flips,
     )
     views = Views(torch.from_numpy(train.pixels).to(device), rule, changes, side)
-    hidden = settings.network if settings.dropout else re.sub(r"-D[\d.]+", "", settings.network)
     with trainer.seeded("Network"):
-        network = Network(f"{hidden}-FC{classes}", bands=rule.bands, size=side).to(device)
+        network = network_for(settings, rule, classes).to(device)
     network.measure_inputs(views.sample())
     classifier = nn.Sequential(CentralCrop(side), network)
 

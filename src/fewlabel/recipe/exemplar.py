@@ -33,18 +33,20 @@ class ExemplarSettings:
     samples: int | None = 150  # its K; None for fresh views at every step
     transformations: Transformations = field(default_factory=Transformations.exemplar)
     view: int = 32  # the side of a view, in pixels
-    windows: tuple[float, ...] = (32, 40, 50, 62.5)  # the sides of the seed patches
+    windows: tuple[float, ...] = plan.SEED_WINDOWS  # the sides of the seed patches
     batch: int = 128
     warm_up_classes: int = 100
     merge: bool = False
-    # "contrast" leaves the paper: fit's objective and optimiser, on the same seeds.
+    # "contrast" leaves the paper: fit's objective and optimiser, on the same seeds, with no K.
     method: Method = "surrogate"
 
     def __post_init__(self) -> None:
         if self.classes < 2 or (self.samples is not None and self.samples < 1):
             raise FewlabelError("Exemplar-CNN needs at least 2 classes, and 1 sample of each.")
-        if self.merge and self.method != "surrogate":
-            raise FewlabelError("Only surrogate classes can be merged. Use the paper's settings.")
+        if self.method == "contrast" and (self.merge or self.samples):
+            raise FewlabelError(
+                "Fixed samples and merging need surrogate classes. Use the paper's settings."
+            )
 
     def seeds(self, pixels: torch.Tensor, count: int, rng: np.random.Generator) -> Windows:
         return seed_patches(pixels, count, [side / pixels.shape[1] for side in self.windows], rng)

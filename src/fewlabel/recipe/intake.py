@@ -66,6 +66,8 @@ def read_for_training(
 ) -> ImageSet:
     """Read at `size`, by the rule of the model to `start` from if there is one."""
     entries = without_repeats(entries)
+    if not entries:
+        raise FewlabelError("No image is left to train on.")
     side = typical_side(entries, plan.LARGEST_SIZE * _SHRINKING_TO_MENTION)
     size = size or (start.preprocessing.size if start else plan.working_size(side))
     rule = replace(start.preprocessing, size=size) if start else size

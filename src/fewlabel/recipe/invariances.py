@@ -23,9 +23,10 @@ _JUDGE_SIZE = 32
 _GRID = 4  # coarse enough for a few labels, fine enough to tell up from down
 
 # The share of the judge's skill that a change may cost, and the t-statistic of one class's loss.
-_FLIP_COST, _COLOUR_COST = 0.22, 0.09
+_FLIP_COST, _COLOUR_COST, _CROP_COST = 0.22, 0.09, 0.25
 _CLASS_EVIDENCE = 5.0
 _COLOURS = (1.0, 0.7, 0.5, 0.3, 0.15)
+_SMALL_CROP = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,7 @@ class Invariances:
     flips: Flips = "none"
     turns: bool = False
     colour: float = 0.5
+    crop: float = 0.8  # the share of the side that a labeled view typically shows
 
     def overridden_by(self, options: Options) -> "Invariances":
         given = {name: getattr(options, name) for name in vars(self)}
@@ -55,14 +57,14 @@ class Invariances:
     def __str__(self) -> str:
         flips = {"none": "no", "both": "horizontal and vertical"}.get(self.flips, self.flips)
         turns = "quarter turns" if self.turns else "no quarter turns"
-        return f"{flips} flips, {turns}, colour strength {self.colour:g}"
+        return f"{flips} flips, {turns}, colour strength {self.colour:g}, crop {self.crop:g}"
 
 
 @torch.no_grad()
 def invariances_of(
     views: Views, images: Indices, labels: Indices, rng: np.random.Generator
 ) -> Invariances:
-    """The flips, turns and colour strength that these labeled images of `views` allow."""
+    """The flips, turns, colour strength and crop that these labeled images of `views` allow."""
 
     def draw(colour: float) -> Tensor:
         changes = Invariances(colour=colour).transformations()
@@ -88,7 +90,14 @@ def invariances_of(
         flips=flips[horizontal + 2 * vertical],
         turns=all(harmless(plain.rot90(turns, (2, 3)), _FLIP_COST) for turns in (1, 2)),
         colour=next((colour for colour in _COLOURS if harmless(draw(colour), _COLOUR_COST)), 0.0),
+        crop=_SMALL_CROP if harmless(_one_quarter(plain), _CROP_COST) else Invariances.crop,
     )
+
+
+def _one_quarter(images: Tensor) -> Tensor:
+    """Each image's first quarter, repeated four times: a small crop at an unchanged scale."""
+    half = images.shape[-1] // 2
+    return images[..., :half, :half].tile(2, 2)
 
 
 def _judge(images: Tensor, labels: Tensor) -> Callable[[Tensor], np.ndarray]:

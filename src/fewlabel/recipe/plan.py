@@ -12,8 +12,7 @@ _SMALLEST_SIZE = 16
 PRETRAINING_BATCH, SUPERVISED_BATCH = 256, 64
 RATES = (0.03, 4e-3)  # Muon's, Adam's
 
-# Exemplar-CNN's windows of 32, 40, 50 and 62.5 px for views of 32.
-SEED_SCALES = (1.0, 1.25, 1.25**2, 1.25**3)
+SEED_WINDOWS = (32, 40, 50, 62.5)  # Exemplar-CNN's, for views of 32 px
 MOST_SURROGATE_CLASSES = 2000  # more are each seen too rarely in a few minutes
 
 
@@ -31,8 +30,8 @@ def pretraining_view(size: int) -> int:
     return min(size, max(20, 4 * round(size / 8)))
 
 
-def supervised_view(size: int) -> int:
-    return min(size, max(24, pretraining_view(size)))
+def supervised_view(size: int, crop: float) -> int:
+    return min(size, max(24, 4 * round(crop * size / 4)))
 
 
 def cropped(changes: Transformations, view: int, size: int) -> Transformations:
@@ -44,9 +43,9 @@ def cropped(changes: Transformations, view: int, size: int) -> Transformations:
 
 
 def shifted(changes: Transformations) -> Transformations:
-    """Add Exemplar-CNN's translation and scale."""
-    exemplar = Transformations.exemplar()
-    return replace(changes, shift=exemplar.shift, scale=exemplar.scale, rotation=10.0)
+    """Add Exemplar-CNN's translation and scale, and its contrast at the colour's strength."""
+    exemplar, power = Transformations.exemplar(), (changes.pca[0] ** 2, changes.pca[1] ** 2)
+    return replace(changes, shift=exemplar.shift, scale=exemplar.scale, rotation=10.0, power=power)
 
 
 def pretraining_steps(images: int) -> int:

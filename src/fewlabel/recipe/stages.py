@@ -35,6 +35,7 @@ class Stages:
     network: Network
     views: Views
     options: Options
+    crop: float
 
     def pretrain(self, budget: Budget) -> int:
         size, count = self.views.rule.size, len(self.views.pixels)
@@ -42,7 +43,7 @@ class Stages:
         objective: nn.Module
         with self.trainer.seeded("Seeds") as rng:
             if self.options.method == "surrogate":
-                sides = [scale * view / size for scale in plan.SEED_SCALES]
+                sides = [window / 32 * view / size for window in plan.SEED_WINDOWS]
                 classes = min(count, plan.MOST_SURROGATE_CLASSES)
                 seeds = seed_patches(self.views.pixels, classes, sides, rng)
                 views = replace(self.views, size=view, changes=plan.shifted(self.views.changes))
@@ -68,7 +69,7 @@ class Stages:
         objective = Supervised(
             classifier,
             DisturbLabelLoss(self.options.alpha),
-            self._crops(plan.supervised_view(rule.size)),
+            self._crops(plan.supervised_view(rule.size, self.crop)),
             labels.images,
             labels.indices,
             batch=plan.SUPERVISED_BATCH,
@@ -76,7 +77,9 @@ class Stages:
         )
         steps = self._train("Learning the labels", objective, budget)
         # The normalisation was measured on crops, and prediction sees whole images.
-        update_bn(scaled_batches(pixels, rule), classifier)
+        with self.trainer.seeded("Statistics"):
+            update_bn(scaled_batches(pixels, rule), self.network)
+        head.measure(outputs_of(self.network, pixels, rule))
         return head, steps
 
     def _crops(self, view: int) -> Views:

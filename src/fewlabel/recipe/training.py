@@ -1,5 +1,6 @@
 """`fit` and `pretrain`, from a list of images to a model."""
 
+import importlib
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -29,6 +30,7 @@ from fewlabel.views import Transformations, Views
 
 _LABELS_FOR_INVARIANCES = 500
 _SECONDS_TO_FINISH = 1.0
+_LEAST_SECONDS_OF_TRAINING = 2.0
 
 
 def train_into(
@@ -42,7 +44,7 @@ def train_into(
     """Run `fit` or `pretrain` so that it can be resumed, and save the model in `out`."""
     check_destination(out, overwrite=options.overwrite)
     with journal_for(out, options, started) as journal:
-        model = train(entries, options, reporter, journal.origin, journal)
+        model = train(entries, options, reporter, started, journal)
         save_model(model, out, overwrite=options.overwrite)
 
 
@@ -138,8 +140,8 @@ class _Job:
         images = read_for_training(entries, options.size, start, reporter)
         reading = time.monotonic() - before_reading
         if journal:
-            journal.require_same("images", images.pixels)
-            journal.require_same("labels", np.array([repr(e.label) for e in images.entries]))
+            labels = np.array([repr(entry.label) for entry in images.entries])
+            started = journal.begin(images=[images.pixels], labels=[labels])
         deadline = None
         if options.minutes:
             deadline = started + 60 * options.minutes - _SECONDS_TO_FINISH
@@ -156,7 +158,11 @@ class _Job:
 
     def budget(self, default_steps: int) -> Budget:
         if self.deadline:
-            return Budget(deadline=self.deadline)
+            importlib.import_module("torch._dynamo")  # the first optimiser would, for a second
+            soonest = time.monotonic() + _LEAST_SECONDS_OF_TRAINING
+            if soonest > self.deadline and not self.options.resume:
+                self.trainer.reporter.warn("Starting took most of the time, so this will run over.")
+            return Budget(deadline=max(self.deadline, soonest))
         return Budget(steps=self.options.steps or default_steps)
 
     def stages(self, invariances: Invariances) -> tuple[Stages, dict[str, Any]]:
@@ -167,7 +173,8 @@ class _Job:
         views = replace(self.views, changes=invariances.transformations())
         network = self.start.network if self.start else self._new_network()
         settings = {"seed": options.seed, "minutes": options.minutes, "method": options.method}
-        stages = Stages(self.trainer, network.to(self.trainer.hardware.device), views, options)
+        network.to(self.trainer.hardware.device)
+        stages = Stages(self.trainer, network, views, options, invariances.crop)
         return stages, settings | asdict(invariances) | {"turns": bool(invariances.turns)}
 
     def _new_network(self) -> Network:

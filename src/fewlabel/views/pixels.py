@@ -17,9 +17,9 @@ def scaled(pixels: Tensor, rule: Preprocessing) -> Tensor:
 
 
 def scaled_batches(pixels: Tensor, rule: Preprocessing) -> Iterator[Tensor]:
-    """The same, in even batches of a size that suits the device."""
+    """The same, in even batches of a size that suits the device, and never of one among many."""
     at_a_time = _CPU_BATCH_PIXELS if pixels.is_cpu else _GPU_BATCH_PIXELS
-    batches = min(len(pixels), 1 + pixels[..., 0].numel() // at_a_time)
+    batches = 1 + min(max(len(pixels) // 2 - 1, 0), pixels[..., 0].numel() // at_a_time)
     return (scaled(batch, rule) for batch in pixels.tensor_split(batches))
 
 
