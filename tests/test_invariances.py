@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from fewlabel.data.preprocessing import Preprocessing
-from fewlabel.recipe.invariances import Invariances, invariances_of
+from fewlabel.recipe.invariances import invariances_of
 from fewlabel.views import Transformations, Views
 
 
@@ -50,5 +50,5 @@ def test_two_mirrored_classes_among_many_rule_that_flip_out():
     assert (result.flips, result.turns) == ("vertical", False)
 
 
-def test_labels_that_say_nothing_get_the_cautious_choice():
-    assert chosen(grain(60, 1), np.arange(60) % 2) == Invariances()
+def test_labels_that_say_nothing_decide_nothing():
+    assert chosen(grain(60, 1), np.arange(60) % 2) is None

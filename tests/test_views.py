@@ -149,6 +149,12 @@ def test_brightness():
     assert_close(cut(views_of(IMAGES, brightness=(0.5, 2.0)), LOW), IMAGES[0] / 255 / 2)
 
 
+def test_a_cast_gives_each_band_its_own_gain():
+    gains = drawn(views_of(np.full((1, 8, 8, 4), 51, np.uint8), cast=(0.5, 2.0)))[:, 0, 0] / 0.2
+    assert_close([gains.min(), np.median(gains), gains.max()], [0.5, 1, 2], 0.07)
+    assert_close(np.corrcoef(gains.T), np.eye(4), 0.2)
+
+
 def test_grey():
     views = views_of(IMAGES, grey=0.3)
     assert_close(cut(views, 0.29), np.repeat(IMAGES[0].mean(axis=2, keepdims=True), 3, 2) / 255)

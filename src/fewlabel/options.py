@@ -89,7 +89,7 @@ class Options(RunOptions):
     turns: bool | None = None
     colour: float | None = None
     crop: float | None = None
-    alpha: float = 0.1
+    alpha: float = 0.05
     dropout: float = 0.2
 
 

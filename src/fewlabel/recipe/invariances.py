@@ -15,6 +15,7 @@ from torch.nn import functional
 from fewlabel.methods.ridge import Ridge
 from fewlabel.nets.network import Network
 from fewlabel.options import Flips, Options
+from fewlabel.recipe import plan
 from fewlabel.views import Transformations, Views, Windows
 from fewlabel.views.windows import Indices
 
@@ -23,10 +24,10 @@ _JUDGE_SIZE = 32
 _GRID = 4  # coarse enough for a few labels, fine enough to tell up from down
 
 # The share of the judge's skill that a change may cost, and the t-statistic of one class's loss.
-_FLIP_COST, _COLOUR_COST, _CROP_COST = 0.22, 0.09, 0.25
+_FLIP_COST, _COLOUR_COST, _CROP_COST = 0.22, 0.12, 0.25
 _CLASS_EVIDENCE = 5.0
+_LEAST_SKILL = 0.25
 _COLOURS = (1.0, 0.7, 0.5, 0.3, 0.15)
-_SMALL_CROP = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +51,7 @@ class Invariances:
             turns=bool(self.turns),
             pca=(2**-strength, 2**strength),
             brightness=(1.5**-strength, 1.5**strength),
+            cast=(1.2**-strength, 1.2**strength),
             hue=0.1 * strength,
             grey=0.2 * strength**2,
         )
@@ -63,8 +65,11 @@ class Invariances:
 @torch.no_grad()
 def invariances_of(
     views: Views, images: Indices, labels: Indices, rng: np.random.Generator
-) -> Invariances:
-    """The flips, turns, colour strength and crop that these labeled images of `views` allow."""
+) -> Invariances | None:
+    """The flips, turns, colour strength and crop that these labeled images of `views` allow.
+
+    None if the classes are too subtle for the judge, which then cannot tell what does harm.
+    """
 
     def draw(colour: float) -> Tensor:
         changes = Invariances(colour=colour).transformations()
@@ -73,8 +78,8 @@ def invariances_of(
     plain = draw(colour=0).cpu()
     skill_on = _judge(plain, torch.from_numpy(labels))
     skill = skill_on(plain)
-    if skill.mean() <= 2 * skill.std() / len(skill) ** 0.5:
-        return Invariances()  # no better than chance, so it cannot tell what does harm
+    if skill.mean() <= max(_LEAST_SKILL, 2 * skill.std() / len(skill) ** 0.5):
+        return None
 
     def harmless(changed: Tensor, most_cost: float) -> bool:
         cost = skill - skill_on(changed.cpu())
@@ -90,7 +95,7 @@ def invariances_of(
         flips=flips[horizontal + 2 * vertical],
         turns=all(harmless(plain.rot90(turns, (2, 3)), _FLIP_COST) for turns in (1, 2)),
         colour=next((colour for colour in _COLOURS if harmless(draw(colour), _COLOUR_COST)), 0.0),
-        crop=_SMALL_CROP if harmless(_one_quarter(plain), _CROP_COST) else Invariances.crop,
+        crop=plan.TEXTURE_CROP if harmless(_one_quarter(plain), _CROP_COST) else Invariances.crop,
     )
 
 

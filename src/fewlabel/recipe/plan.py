@@ -8,6 +8,7 @@ from fewlabel.views import Transformations
 
 LARGEST_SIZE = 48
 _SMALLEST_SIZE = 16
+TEXTURE_CROP = 0.5
 
 PRETRAINING_BATCH, SUPERVISED_BATCH = 256, 64
 RATES = (0.03, 4e-3)  # Muon's, Adam's
@@ -21,13 +22,17 @@ def working_size(typical_side: int) -> int:
 
 
 def default_network(size: int) -> str:
-    stages = "C3(S1P1)@32-MP2(S2)-BN-C3(S1P1)@64-BN-C3(S1P1)@128-MP2(S2)-BN-C3(S1P1)@256-BN"
+    stages = (
+        "C3(S1P1)@32-MP2(S2)-BN-C3(S1P1)@64-BN-C3(S1P1)@96-MP2(S2)-BN-"
+        "C3(S1P1)@128-BN-C1(S1P0)@256-BN"
+    )
     return f"Std-White{2 if size < 96 else 4}-{stages}"
 
 
-def pretraining_view(size: int) -> int:
-    """Small views teach more in a second than whole images do."""
-    return min(size, max(20, 4 * round(size / 8)))
+def pretraining_view(size: int, crop: float) -> int:
+    """Small views teach more in a second than whole images do, and in a texture still smaller."""
+    least, share = (16, 1 / 3) if crop <= TEXTURE_CROP else (20, 1 / 2)
+    return min(size, max(least, 4 * round(share * size / 4)))
 
 
 def supervised_view(size: int, crop: float) -> int:
@@ -52,5 +57,13 @@ def pretraining_steps(images: int) -> int:
     return int(np.clip(images // 2, 200, 3000))
 
 
-def supervised_steps(labels: int) -> int:
-    return int(np.clip(6 * labels, 300, 4000))
+def label_effort(labels: int, crop: float) -> float:
+    """The share of the full rates and steps with which to learn the labels after pretraining.
+
+    A few images seen nearly whole are soon memorised, at the cost of what pretraining taught.
+    """
+    return float(np.clip(labels / 2000, 0.25, 1)) if crop > TEXTURE_CROP else 1.0
+
+
+def supervised_steps(labels: int, effort: float) -> int:
+    return int(np.clip(6 * labels * effort, 300, 4000))

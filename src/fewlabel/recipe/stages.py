@@ -39,7 +39,7 @@ class Stages:
 
     def pretrain(self, budget: Budget) -> int:
         size, count = self.views.rule.size, len(self.views.pixels)
-        view, batch = plan.pretraining_view(size), plan.PRETRAINING_BATCH
+        view, batch = plan.pretraining_view(size, self.crop), plan.PRETRAINING_BATCH
         objective: nn.Module
         with self.trainer.seeded("Seeds") as rng:
             if self.options.method == "surrogate":
@@ -51,15 +51,18 @@ class Stages:
             else:
                 seeds = Windows.whole(np.arange(count))
                 objective = ContrastedViews(self.network, self._crops(view), seeds, batch=batch)
-        return self._train("Pretraining", objective, budget)
+        return self._train("Pretraining", objective, 1.0, budget)
 
-    def learn_labels(self, labels: Labels, budget: Budget, *, pretrained: bool) -> tuple[Head, int]:
+    def learn_labels(
+        self, labels: Labels, effort: float, budget: Budget, *, probe: bool
+    ) -> tuple[Head, int]:
+        """`effort` scales the rates. With `probe`, the head starts as a fit to the features."""
         rule = self.views.rule
         with self.trainer.seeded("Head") as rng:
             head = Head(self.network.width, len(labels.classes), self.options.dropout)
             few = labels.at_most(_LABELS_FOR_STATISTICS, rng, even=True)
         pixels = take(self.views.pixels, few.images)
-        if pretrained:
+        if probe:
             # A random head's first gradients would undo what the features have learned.
             features = outputs_of(self.network, pixels, rule)
             weight, _ = Ridge(features, torch.from_numpy(few.indices), features).linear()
@@ -75,7 +78,7 @@ class Stages:
             batch=plan.SUPERVISED_BATCH,
             balanced=True,
         )
-        steps = self._train("Learning the labels", objective, budget)
+        steps = self._train("Learning the labels", objective, effort, budget)
         # The normalisation was measured on crops, and prediction sees whole images.
         with self.trainer.seeded("Statistics"):
             update_bn(scaled_batches(pixels, rule), self.network)
@@ -86,6 +89,7 @@ class Stages:
         changes = plan.cropped(self.views.changes, view, self.views.rule.size)
         return replace(self.views, size=view, changes=changes)
 
-    def _train(self, stage: str, objective: nn.Module, budget: Budget) -> int:
-        optimisers = muon_and_adam(objective.to(self.trainer.hardware.device), *plan.RATES)
+    def _train(self, stage: str, objective: nn.Module, effort: float, budget: Budget) -> int:
+        rates = [effort * rate for rate in plan.RATES]
+        optimisers = muon_and_adam(objective.to(self.trainer.hardware.device), *rates)
         return self.trainer.train(stage, objective, optimisers, trapezoid, budget)

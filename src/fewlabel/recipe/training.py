@@ -95,15 +95,17 @@ def fit(
 
     with job.trainer.seeded("Invariances") as rng:
         few = labels.at_most(_LABELS_FOR_INVARIANCES, rng)
-        stages, settings = job.stages(invariances_of(job.views, few.images, few.indices, rng))
+        invariances = invariances_of(job.views, few.images, few.indices, rng)
+    stages, settings = job.stages(invariances or Invariances())
 
     first = plan.pretraining_steps(count) if count > labeled else 0
-    second = plan.supervised_steps(labeled)
+    pretrained = bool(first or job.start)
+    # Pretraining may well miss classes that are too subtle for the judge of invariances.
+    effort = plan.label_effort(labeled, stages.crop) if pretrained and invariances else 1.0
+    second = plan.supervised_steps(labeled, effort)
     budget = job.budget(first + second)
     steps = stages.pretrain(budget.first(first / (first + second))) if first else 0
-    head, last_steps = stages.learn_labels(
-        labels, budget.after(steps), pretrained=bool(steps or job.start)
-    )
+    head, last_steps = stages.learn_labels(labels, effort, budget.after(steps), probe=pretrained)
     settings |= {"alpha": options.alpha, "dropout": options.dropout}
     return Model(
         preprocessing=job.images.preprocessing,
@@ -171,16 +173,18 @@ class _Job:
         invariances = invariances.overridden_by(options)
         self.trainer.reporter.say(f"Training on {self.trainer.hardware}. Views use {invariances}.")
         views = replace(self.views, changes=invariances.transformations())
-        network = self.start.network if self.start else self._new_network()
+        network = self.start.network if self.start else self._new_network(invariances.crop)
         settings = {"seed": options.seed, "minutes": options.minutes, "method": options.method}
         network.to(self.trainer.hardware.device)
         stages = Stages(self.trainer, network, views, options, invariances.crop)
         return stages, settings | asdict(invariances) | {"turns": bool(invariances.turns)}
 
-    def _new_network(self) -> Network:
+    def _new_network(self, crop: float) -> Network:
         rule = self.views.rule
         notation = self.options.network or plan.default_network(rule.size)
         with self.trainer.seeded("Network"):
-            network = Network(notation, bands=rule.bands, size=plan.pretraining_view(rule.size))
+            network = Network(
+                notation, bands=rule.bands, size=plan.pretraining_view(rule.size, crop)
+            )
         network.measure_inputs(self.views.sample().cpu())
         return network

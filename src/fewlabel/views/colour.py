@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fewlabel.views.transformations import Floats, Transformations, log_uniform, symmetric
 
-RANDOM_NUMBERS = 9  # and one for each band
+RANDOM_NUMBERS = 9  # and two for each band
 
 _TO_GREY = np.full((3, 3), 1 / 3)
 _AROUND_GREY = np.array([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / np.sqrt(3)
@@ -33,20 +33,22 @@ class PrincipalColours:
 def colour_maps(
     changes: Transformations, colours: PrincipalColours, uniform: Floats
 ) -> tuple[Floats, Floats]:
-    """For each view, the matrix and the offset that apply PCA colour, brightness, hue and grey.
+    """For each view, the matrix and offset that apply PCA colour, brightness, cast, hue and grey.
 
     The hue change turns colours around the grey axis. That is linear, and so costs nothing.
     """
     brightness_u, hue_u, grey_u = uniform[:, :3].T[:, :, None, None]
-    factors = log_uniform(changes.pca, uniform[:, None, RANDOM_NUMBERS:])
+    pca_u, cast_u = np.split(uniform[:, None, RANDOM_NUMBERS:], 2, axis=2)
+    factors = log_uniform(changes.pca, pca_u)
     pca = (colours.components * factors) @ colours.components.T
     offset = colours.mean - pca @ colours.mean
 
-    after = log_uniform(changes.brightness, brightness_u) * np.eye(len(colours.mean))
+    gains = log_uniform(changes.brightness, brightness_u) * log_uniform(changes.cast, cast_u)
+    after = gains * np.eye(len(colours.mean))
     if len(colours.mean) == 3:
         angle = 2 * np.pi * symmetric(changes.hue, hue_u)
         chroma = np.cos(angle) * (np.eye(3) - _TO_GREY) + np.sin(angle) * _AROUND_GREY
-        after = after @ (_TO_GREY + chroma * (grey_u >= changes.grey))
+        after = (_TO_GREY + chroma * (grey_u >= changes.grey)) @ after
     return after @ pca, after @ offset[:, :, None]
 
 
@@ -66,7 +68,7 @@ def change_tone(rgb: Tensor, curves: Tensor) -> None:
     saturation, value = tone
     torch.amax(rgb.clamp_(0, 1), dim=1, keepdim=True, out=value)
     below = rgb.sub_(value).amin(dim=1, keepdim=True).clamp_(max=-_TINY)
-    torch.div(below, -_TINY - value, out=saturation)
+    torch.div(below, value, out=saturation).clamp_(min=-1).neg_()
     power, gain, offset = curves.permute(2, 1, 0)[..., None, None]
     # Three times as fast as `pow` with a tensor of exponents.
     tone.log2_().mul_(power).exp2_().mul_(gain).add_(offset).clamp_(0, 1)

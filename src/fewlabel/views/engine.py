@@ -36,7 +36,7 @@ class Views:
     @property
     def random_numbers(self) -> int:
         """How many random numbers a view takes."""
-        return geometry.RANDOM_NUMBERS + colour.RANDOM_NUMBERS + self.rule.bands
+        return geometry.RANDOM_NUMBERS + colour.RANDOM_NUMBERS + 2 * self.rule.bands
 
     def sample(self) -> Tensor:
         """Unchanged images from all over the set, for statistics."""

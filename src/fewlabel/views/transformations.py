@@ -33,6 +33,7 @@ class Transformations:
 
     pca: Factors = UNCHANGED  # one for each principal component of the set of all pixels
     brightness: Factors = UNCHANGED  # the same for every band
+    cast: Factors = UNCHANGED  # one for each band
     hue: float = 0.0  # share of the colour circle
     grey: float = 0.0  # chance of losing all colour
     power: Factors = UNCHANGED  # saturation and value each become gain * x ** power + offset
