@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -6,6 +7,7 @@ from samples import CLASSES, noise, stripes
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import get_scorer
 from sklearn.model_selection import cross_val_score
 from sklearn.pipeline import make_pipeline
 
@@ -138,6 +140,8 @@ def test_an_unusable_image_is_never_dropped_silently(classifier):
         ({}, ([], []), "empty"),
         ({}, (X[:2], ["a", 1]), "mix text and numbers"),
         ({}, ([X[0], X[1] * np.nan], ["a", "b"]), "No image of 'b'"),
+        ({}, (X, "all/"), "use unlabeled="),
+        ({"init": Embedder()}, (X, Y), "Save the model"),
         ({"minutes": 1}, (X, Y), "Both minutes and steps"),
         ({"steps": 2.5}, (X, Y), "whole number"),
         ({"alpha": 10}, (X, Y), "from 0 to 1"),
@@ -163,3 +167,24 @@ def test_too_little_time_still_trains_and_says_so(capsys):
     model = Classifier(minutes=0.001, verbose=False).fit(X, Y)
     assert model.model_.settings["label_steps"] > 0
     assert "will run over" in capsys.readouterr().err
+
+
+def test_scikit_learns_probability_scorers_see_the_right_columns(tmp_path):
+    y = np.repeat(["c10", "c2", "Plain"], 8)
+    quick(steps=20).fit(X, y).save(tmp_path)
+    assert get_scorer("roc_auc_ovr")(fewlabel.load(tmp_path), X, y) == 1
+
+
+def test_a_class_matches_its_other_spelling_in_scoring_but_not_in_training():
+    model = quick(steps=20).fit(X, np.repeat(["1.0", "Cat", "007"], 8))
+    assert model.evaluate(X, np.repeat(["1", "cat", "7"], 8)).new_classes == ["7"]
+    with pytest.raises(FewlabelError, match=r"'1' and '1\.0'"):
+        quick().fit(X[:2], ["1", "1.0"])
+
+
+def test_pandas(data):
+    paths = sorted((data / "train").glob("*/*"))
+    frame = pd.DataFrame({"path": paths, "label": pd.array([1, 2, None] * 8)})
+    assert quick().fit(frame[["path"]], frame["label"]).classes_.tolist() == [1, 2]
+    with pytest.raises(FewlabelError, match="column of paths"):
+        quick().fit(frame)

@@ -4,6 +4,7 @@ import pytest
 
 from fewlabel.engine.journal import journal_for
 from fewlabel.options import Options
+from fewlabel.progress import QUIET
 
 
 @pytest.fixture
@@ -41,18 +42,18 @@ def test_overwrite_starts_again(fit, interrupt_at):
 
 
 def test_two_runs_cannot_share_an_out(fit, tmp_path):
-    with journal_for(tmp_path / "model", Options(), 0):
+    with journal_for(tmp_path / "model", Options(), 0, QUIET):
         assert "Another run is writing" in fit("model")
 
 
 def test_the_clock_of_a_resumed_run_goes_on_from_its_last_entry(tmp_path):
     def stop_after_100_seconds():
-        with journal_for(tmp_path / "out", Options(), time.monotonic() - 100) as journal:
+        with journal_for(tmp_path / "out", Options(), time.monotonic() - 100, QUIET) as journal:
             journal.remember("point", lambda: {"value": 7})
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         stop_after_100_seconds()
-    with journal_for(tmp_path / "out", Options(resume=True), 0) as journal:
+    with journal_for(tmp_path / "out", Options(resume=True), 0, QUIET) as journal:
         assert 100 <= -journal.begin() + time.monotonic() < 160
         assert journal.remember("point", pytest.fail)["value"] == 7

@@ -43,6 +43,14 @@ def test_however_it_was_saved_a_table_reads_as_the_clean_one(folder, content):
     assert rows_of(folder, content) == CLEAN
 
 
+@pytest.mark.parametrize(("on_disk", "in_table"), [("\u00e9", "e\u0301"), ("e\u0301", "\u00e9")])
+def test_accents_match_however_they_are_spelled(folder, on_disk, in_table):
+    (folder / f"{on_disk}.png").touch()
+    ((name, label),) = rows_of(folder, f"path,label\n{in_table}.png,{in_table}\n")
+    assert (folder / name).exists()
+    assert label == "\u00e9"
+
+
 def test_xlsx(folder):
     workbook = openpyxl.Workbook()
     sheet = workbook.create_sheet("labels")
@@ -65,7 +73,7 @@ def test_xlsx(folder):
         ("path,label\n\nin/z.png,x\n", "do not exist: row 3"),
         ("path,label\n,x\n", "row 2: the label 'x' has no path"),
         ("path,label\nin/a.png,red, ripe\n", "row 2: more cells"),
-        ('path,label\nin/a.png,"x\nin/b.png,y\n', "row 2: a quote"),
+        ('path,label\nin/a.png,"x\nin/b.png,y\n', "row 2: .* open quote"),
         ("path,label\nin/a.png,é\n".encode("cp1252"), "not UTF-8"),
         ("path,label\nin/a.png,x\n".encode("utf-16"), "not UTF-8"),
     ],

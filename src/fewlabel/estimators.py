@@ -71,7 +71,7 @@ class _Estimator(TransformerMixin, BaseEstimator):
         return Reporter(verbose=self.verbose)
 
     def _options(self) -> Options:
-        options = self.get_params() | {"device": str(self.device)}
+        options = self.get_params(deep=False) | {"device": str(self.device)}
         del options["verbose"]
         return Options(**options)
 
@@ -125,7 +125,9 @@ class Classifier(ClassifierMixin, _Estimator):
         """Learn `y`, or without it the labels of X's folders or tables. None in `y` is no label."""
         started, options = time.monotonic(), self._options()
         entries = find_training_data(X, y, unlabeled, self._reporter)
-        self.model_ = recipe.fit(entries, options, self._reporter, started)
+        model = recipe.fit(entries, options, self._reporter, started)
+        # scikit-learn's scorers take the columns of predict_proba to be in the order of np.unique.
+        self.model_ = model if y is None else model.with_class_order(sorted(model.classes))
         return self
 
     @property

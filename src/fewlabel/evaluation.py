@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from fewlabel.data.images import Entry, Label, no_labels, sorted_classes
+from fewlabel.data.images import Entry, no_labels, sorted_classes, spelling_key
 from fewlabel.data.reader import describe
 from fewlabel.errors import counted, some
 from fewlabel.model import Model
@@ -52,8 +52,9 @@ def evaluate(
     if outputs.failures:
         reporter.warn(describe(outputs.failures))
 
-    known = [_name(label) for label in model.classes]
-    truth = [_name(entry.label) for entry in outputs.entries]
+    known = [str(label) for label in model.classes]
+    spellings = {spelling_key(name): name for name in known}
+    truth = [spellings.setdefault(spelling_key(e.label), str(e.label)) for e in outputs.entries]
     new = [str(name) for name in sorted_classes(set(truth) - set(known))]
     if new:
         reporter.warn(f"The model lacks the classes {some(new)}. Their images count as wrong.")
@@ -79,8 +80,3 @@ def evaluate(
         new_classes=new,
         left_out={entry.name: reason for entry, reason in outputs.failures.items()},
     )
-
-
-def _name(label: Label | None) -> str:
-    """Classes are matched by name, so the number 7 is the folder `7`."""
-    return str(int(label) if isinstance(label, float) and label.is_integer() else label)

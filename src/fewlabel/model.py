@@ -1,7 +1,8 @@
 """A trained model, and applying it to images."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,13 @@ class Model:
 
     def layers(self) -> nn.ModuleDict:
         return nn.ModuleDict({"network": self.network} | ({"head": self.head} if self.head else {}))
+
+    def with_class_order(self, classes: list[Label]) -> "Model":
+        """The same classifier, with its outputs in this order."""
+        head, rows = deepcopy(self.head), [self.classes.index(label) for label in classes]
+        for weight in head.linear.parameters() if head else []:
+            weight.data = weight.data[rows]
+        return replace(self, head=head, classes=classes)
 
     def embed(self, entries: Sequence[Entry], device: torch.device, reporter: Reporter) -> Outputs:
         return apply(self.network, self.preprocessing, entries, device, reporter)

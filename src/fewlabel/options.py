@@ -74,6 +74,10 @@ class RunOptions:
                 object.__setattr__(self, name, _number(name, value))
             elif name in _CHOICES and value not in _CHOICES[name]:
                 raise FewlabelError(f"{name} is {value!r}, but must be one of {_CHOICES[name]}.")
+        if not isinstance(self.init, str | os.PathLike | None):
+            raise FewlabelError(
+                "init is the path of a model folder. Save the model, and give that."
+            )
         for one, other in (("minutes", "steps"), ("init", "network")):
             if getattr(self, one) and getattr(self, other):
                 raise FewlabelError(f"Both {one} and {other} are set. Give one of them.")

@@ -46,7 +46,7 @@ def reproduce(
     overwrite: Overwrite = False,
     quiet: Quiet = False,
 ) -> None:
-    """Run an experiment of either paper, and write its table and figure.
+    """Run one of the papers' experiments.
 
     \b
     Exemplar-CNN: exemplar-stl10, exemplar-cifar10, exemplar-caltech101,
@@ -55,7 +55,8 @@ def reproduce(
       disturb-imagenet, disturb-alpha, disturb-curves, disturb-soft-labels,
       disturb-ensemble, disturb-little-data, disturb-projection
 
-    It follows the settings' whole schedule, or a shortened one under --minutes or --steps.
+    It follows the whole schedule, or a shortened one under --minutes or --steps, and writes a
+    table and a figure.
     """
     started, options = time.monotonic(), options_from(context, ExperimentOptions)
     reporter = begin(quiet=quiet)

@@ -37,7 +37,7 @@ Colour = Annotated[
 
 def fit(
     context: typer.Context,
-    data: Annotated[list[Path], Argument(metavar="DATA...", help=DATA_HELP)],
+    data: Annotated[list[Path], Argument(metavar="DATA", help=DATA_HELP)],
     out: Out,
     unlabeled: Annotated[
         list[Path] | None, Option(metavar="IMAGES", help="More images to learn from. Repeatable.")
@@ -122,7 +122,7 @@ def demo(
     seed: Seed = Options.seed,
     device: Device = Options.device,
 ) -> None:
-    """Run fit for a minute on a sample of Fashion-MNIST, and print the test accuracy."""
+    """Run fit for a minute on a sample of Fashion-MNIST."""
     started, options, reporter = (
         time.monotonic(),
         options_from(context, Options),

@@ -32,7 +32,9 @@ def narrowed(array: Pixels) -> Pixels:
 
 
 def with_labels(entries: list[Entry], labels: Any) -> list[Entry]:
-    """Give each image its label. None, NaN and empty text mean that it has none."""
+    """Give each image its label. None, NaN, pandas' NA and empty text mean that it has none."""
+    if isinstance(labels, str | Path):
+        raise FewlabelError("y is a path, not a list of labels. For more images, use unlabeled=.")
     values = np.asarray(labels, dtype=object)
     if values.shape not in ((len(entries),), (len(entries), 1)):
         raise FewlabelError(
@@ -51,7 +53,9 @@ def read_array_file(path: Path, *, labeled: bool) -> list[Entry]:
         content = np.load(path, mmap_mode="r", allow_pickle=False)
         arrays = {"images": content} if isinstance(content, np.ndarray) else dict(content)
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise FewlabelError(f"{path} is damaged, or holds objects and not plain arrays.") from error
+        raise FewlabelError(
+            f"{path} is damaged, or holds Python objects. Save text with .astype(str)."
+        ) from error
     needed = ["images", "labels"] if labeled else ["images"]
     if not set(needed) <= set(arrays):
         raise FewlabelError(
@@ -65,7 +69,11 @@ def read_array_file(path: Path, *, labeled: bool) -> list[Entry]:
 def _label(value: object) -> Label | None:
     if isinstance(value, np.generic):
         value = value.item()
-    if value is None or (isinstance(value, float) and np.isnan(value)):
+    if (
+        value is None
+        or type(value).__name__ == "NAType"
+        or (isinstance(value, float) and np.isnan(value))
+    ):
         return None
     if not isinstance(value, Label):
         raise FewlabelError(f"A label is text or a number, not {value!r}.")

@@ -35,14 +35,19 @@ def natural_key(name: str) -> tuple[list[str | int], str]:
 
 def class_name(text: str) -> str:
     """One spelling of a name: macOS stores the accents of folder names as separate letters."""
-    return unicodedata.normalize("NFC", text.strip())
+    return unicodedata.normalize("NFC", text.replace("\0", "").strip())
+
+
+def spelling_key(label: Label | None) -> str:
+    """What `Cat` and `cat` share, and `1` and the `1.0` that pandas makes of it beside blanks."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", str(label)).casefold()
 
 
 def spelled_two_ways(names: Iterable[str]) -> list[list[str]]:
-    """The groups of names that differ in capitals alone."""
+    """The groups of names that differ in spelling alone."""
     spellings = defaultdict(set)
     for name in names:
-        spellings[name.casefold()].add(name)
+        spellings[spelling_key(name)].add(name)
     return [sorted(group) for group in spellings.values() if len(group) > 1]
 
 
@@ -56,7 +61,7 @@ def sorted_classes(labels: Iterable[Label]) -> list[Label]:
         raise FewlabelError("The labels mix text and numbers. Give them all as one or the other.")
     for group in spelled_two_ways(names):
         raise FewlabelError(
-            f"The classes {' and '.join(map(repr, group))} differ in capitals alone. "
+            f"The classes {' and '.join(map(repr, group))} differ in spelling alone. "
             "Spell them alike if they are one class, or else rename one."
         )
     return [*sorted(names, key=natural_key)]
@@ -64,6 +69,6 @@ def sorted_classes(labels: Iterable[Label]) -> list[Label]:
 
 def no_labels(images: int) -> FewlabelError:
     return FewlabelError(
-        f"Found {counted(images, 'image')}, but no labels. Put each class in a folder of its own, "
-        "or give a table with the columns path and label."
+        f"Found {counted(images, 'image')}, but no labels. Give the folder that holds a folder "
+        "for each class, or a table with the columns path and label."
     )

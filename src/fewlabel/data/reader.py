@@ -81,7 +81,7 @@ def describe(failures: Failures) -> str:
 
 
 def none_readable(failures: Failures) -> FewlabelError:
-    return FewlabelError(f"No image is left, since {describe(failures)}")
+    return FewlabelError(f"No image is left, since {describe(failures)}\nRepair or convert them.")
 
 
 def _gather(results: Iterable[tuple[Entry, Pixels | str]], rule: Preprocessing) -> ImageSet:

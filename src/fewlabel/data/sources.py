@@ -70,6 +70,12 @@ def _find(
 ) -> list[Entry]:
     if isinstance(images, str | os.PathLike | Image.Image):
         images = [images]
+    if hasattr(images, "columns"):
+        if len(images.columns) != 1:
+            raise FewlabelError(
+                "Of a data frame, give the column of paths as X, and the labels as y."
+            )
+        images = np.asarray(images)[:, 0]
     if hasattr(images, "__array__") and np.asarray(images).dtype.kind not in "OU":
         entries = images_of(np.asarray(images))
     elif hasattr(images, "__iter__"):

@@ -8,6 +8,7 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 from fewlabel.data.images import Entry, class_name, spelled_two_ways
 from fewlabel.errors import FewlabelError, some
@@ -46,7 +47,7 @@ def read_table(table: Path, *, labeled: bool) -> list[Entry]:
         if label and not name:
             raise FewlabelError(f"{table}, row {number}: the label {label!r} has no path.")
         if name and row != header:
-            path = table.parent / name.replace("\\", "/")
+            path = _file_named(table.parent, name)
             entries[number] = Entry(path, str(path), label or None)
 
     if not entries:
@@ -137,6 +138,15 @@ def _column(table: Path, header: Row, names: tuple[str, ...]) -> int:
     raise FewlabelError(f"{table}: {problem}. Name the right column, and no other, {names[0]!r}.")
 
 
+def _file_named(folder: Path, name: str) -> Path:
+    """A table made on another system may use backslashes, or spell accents as separate letters."""
+    name = name.replace("\\", "/")
+    spellings = (
+        [] if name.isascii() else [name, *(normalize(form, name) for form in ("NFC", "NFD"))]
+    )
+    return next(filter(os.path.exists, (folder / each for each in spellings)), folder / name)
+
+
 def _check_files(table: Path, entries: dict[int, Entry]) -> None:
     missing = [
         f"row {number} ({entry.name!r})"
@@ -156,7 +166,9 @@ def _check_labels(table: Path, entries: dict[int, Entry]) -> None:
     for number, entry in entries.items():
         if isinstance(entry.label, str):
             if "\n" in entry.label:
-                raise FewlabelError(f"{table}, row {number}: a quote in the label is not closed.")
+                raise FewlabelError(
+                    f"{table}, row {number}: the label has a line break, or an open quote."
+                )
             first_rows.setdefault(entry.label, number)
             labels_of[os.path.normpath(entry.name)].setdefault(entry.label, number)
 
@@ -168,6 +180,6 @@ def _check_labels(table: Path, entries: dict[int, Entry]) -> None:
             raise FewlabelError(f"{table} gives {name} the labels {listed(rows)}. Keep one.")
     for group in spelled_two_ways(first_rows):
         raise FewlabelError(
-            f"{table}: {listed({label: first_rows[label] for label in group})} differ in capitals "
+            f"{table}: {listed({label: first_rows[label] for label in group})} differ in spelling "
             "alone. Spell them alike if they are one class, or else rename one."
         )

@@ -20,6 +20,7 @@ from torch.optim import Optimizer
 from fewlabel.errors import FewlabelError
 from fewlabel.options import RunOptions
 from fewlabel.outputs import staged
+from fewlabel.progress import Reporter
 
 Arrays = dict[str, np.ndarray]
 
@@ -116,7 +117,12 @@ class Journal:
 
     def _require(self, facts: dict[str, Any]) -> None:
         earlier = self._earlier["identity"]
-        if changed := [name for name, value in facts.items() if earlier.get(name, value) != value]:
+        changed = [
+            name if name in ("images", "labels", "data") else f"{name} ({earlier[name]})"
+            for name, value in facts.items()
+            if earlier.get(name, value) != value
+        ]
+        if changed:
             raise FewlabelError(
                 f"Cannot resume, since the run began with other {' and '.join(changed)}. "
                 "Give the same as then, or start again with --overwrite."
@@ -135,7 +141,9 @@ class Journal:
 
 
 @contextmanager
-def journal_for(out: Path, options: RunOptions, started: float) -> Iterator[Journal]:
+def journal_for(
+    out: Path, options: RunOptions, started: float, reporter: Reporter
+) -> Iterator[Journal]:
     """The journal of the run that writes `out`. It lies beside it, until the run has finished."""
     folder = out.resolve().with_name(f"{out.resolve().name}.fewlabel-unfinished")
     folder.mkdir(parents=True, exist_ok=True)
@@ -154,11 +162,15 @@ def journal_for(out: Path, options: RunOptions, started: float) -> Iterator[Jour
                     )
                 for entry in (*folder.glob("*.state"), *folder.glob("*.result"), folder / _INDEX):
                     entry.unlink()
+            elif options.resume and not (folder / _INDEX).exists():
+                reporter.warn(f"No unfinished run is kept for {out}, so this one starts afresh.")
             yield Journal(folder, options, started)
             finished = True
     finally:
         if finished or not (folder / _INDEX).exists():
             shutil.rmtree(folder, ignore_errors=True)
+        else:
+            reporter.say(f"The work so far is kept in {folder}, for --resume.")
 
 
 def _file_name(name: str) -> str:

@@ -15,7 +15,7 @@ from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware
 from fewlabel.engine.journal import Journal, Position
 from fewlabel.engine.schedules import Schedule
-from fewlabel.errors import FewlabelError
+from fewlabel.errors import FewlabelError, counted
 from fewlabel.progress import QUIET, Reporter
 
 _SECONDS_BETWEEN_CHECKPOINTS = 20
@@ -76,7 +76,9 @@ class Trainer:
                         self.journal.save(stage, state, optimisers, at)
                     saved = time.monotonic()
         objective.eval()
-        self.reporter.say(f"{stage}: {at.step:,} steps in {time.monotonic() - at.started:.0f} s.")
+        self.reporter.say(
+            f"{stage}: {counted(at.step, 'step')} in {time.monotonic() - at.started:.0f} s."
+        )
         return at.step
 
     def _step(

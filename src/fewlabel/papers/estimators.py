@@ -93,12 +93,15 @@ class DisturbLabelCNN(ClassifierMixin, _PaperEstimator):
         entries = find_labeled(X, y, "train", trainer.reporter)
         images = read_for_training(entries, self.size or 32, None, trainer.reporter)
         labels = Labels.of(images.entries)
-        self.preprocessing_, self.classes_ = images.preprocessing, np.array(labels.classes)
+        self.preprocessing_, self.classes_ = images.preprocessing, np.unique(labels.classes)
         settings = self.settings or DisturbSettings(network=f"Std-{CIFAR10.network}", alpha=0.05)
         shortened = budget != Budget()
         self.classifier_ = train_disturbed(
             trainer,
-            Split(images.pixels[labels.images], labels.indices),
+            Split(
+                images.pixels[labels.images],
+                np.searchsorted(self.classes_, labels.classes)[labels.indices],
+            ),
             self.preprocessing_,
             settings,
             classes=len(labels.classes),

@@ -71,7 +71,7 @@ def run(
         raise FewlabelError(f"--init lies inside {out}. Choose another folder for these results.")
     hardware = Hardware.choose(options.device)
     experiment, size = _EXPERIMENTS[options.experiment]
-    with journal_for(out, options, started) as journal:
+    with journal_for(out, options, started, reporter) as journal:
         data = read_benchmark(folder, size, reporter)
         started = journal.begin(data=data.arrays())
         trainer = Trainer(hardware=hardware, seed=options.seed, reporter=reporter, journal=journal)

@@ -43,7 +43,7 @@ def train_into(
 ) -> None:
     """Run `fit` or `pretrain` so that it can be resumed, and save the model in `out`."""
     check_destination(out, overwrite=options.overwrite)
-    with journal_for(out, options, started) as journal:
+    with journal_for(out, options, started, reporter) as journal:
         model = train(entries, options, reporter, started, journal)
         save_model(model, out, overwrite=options.overwrite)
 

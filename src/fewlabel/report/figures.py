@@ -55,7 +55,8 @@ class Bars:
             axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
         axes.set_yticks(places, labels)
         axes.set_xlabel(f"{_words(self.y)}, %")
-        axes.invert_yaxis()
+        margin = max(0.6, 3 - len(rows) / 2)  # keeps a lone bar slim
+        axes.set_ylim(len(rows) - 1 + margin, -margin)
 
 
 @dataclass(frozen=True, kw_only=True)
