@@ -111,8 +111,7 @@ def test_held_out_folders_at_any_depth_are_only_for_scoring(tmp_path):
     assert len(find_images(tmp_path, QUIET, "train")) == 2
 
 
-def test_valid_is_a_class_beside_invalid(tmp_path):
-    assert set(labels(tree(tmp_path, "valid/1.png", "invalid/1.png")).values()) == {
-        "valid",
-        "invalid",
-    }
+def test_valid_is_a_split_beside_train_and_a_class_beside_invalid(tmp_path):
+    tree(tmp_path, "train/valid/1.png", "train/invalid/1.png", "valid/valid/1.png")
+    assert labels(tmp_path) == {"train/valid/1.png": "valid", "train/invalid/1.png": "invalid"}
+    assert len(find_images(tmp_path, QUIET, "train")) == 2

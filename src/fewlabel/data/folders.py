@@ -79,13 +79,15 @@ def _level(parts: Parts, names: tuple[str, ...]) -> int | None:
 
 def _without_held_out(folder: Path, found: list[Parts], reporter: Reporter) -> list[Parts]:
     """Drop the images under test and validation folders, at any depth."""
-    # `valid` is a split where there is a `train`, and elsewhere a class, as beside `invalid`.
-    has_train = any(_level(parts, _TRAIN) is not None for parts in found)
-    names = _TEST + (_VALIDATION if has_train else _VALIDATION[:-1])
+    # `valid` is a split beside `train`, and elsewhere a class, as beside `invalid`.
+    splits = {parts[:level] for parts in found if (level := _level(parts, _TRAIN)) is not None}
     kept = []
     dropped: Counter[Parts] = Counter()
     for parts in found:
-        if (level := _level(parts, names)) is None:
+        level = _level(parts, _TEST + _VALIDATION)
+        if level is not None and parts[level].casefold() == "valid" and parts[:level] not in splits:
+            level = _level(parts, _TEST + _VALIDATION[:-1])
+        if level is None:
             kept.append(parts)
         else:
             dropped[parts[: level + 1]] += 1
