@@ -33,6 +33,14 @@ def test_fourier_convolution_and_its_gradients_equal_the_direct_one(batch, side,
     )
 
 
+def test_fourier_convolution_keeps_two_digits_in_bfloat16():
+    maps, weight = torch.randn(2, 8, 16, 16), torch.randn(8, 8, 5, 5)
+    direct = functional.conv2d(maps, weight, padding=2)
+    with torch.autocast("cpu", torch.bfloat16):
+        fourier = fourier_convolution(maps, weight, 2)
+    assert (fourier - direct).norm() < 0.01 * direct.norm()
+
+
 def test_the_exemplar_network_is_the_papers():
     plain = nn.Sequential(
         *(nn.Conv2d(3, 64, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),

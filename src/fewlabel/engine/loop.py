@@ -87,9 +87,10 @@ class Trainer:
         with self.seeded(stage, step) as rng, self.hardware.autocast(), torch.enable_grad():
             loss = objective(rng)
         loss.backward()
-        for optimiser in optimisers:
-            optimiser.step()
-            optimiser.zero_grad()
+        with self.hardware.autocast():  # for Muon's matrix products
+            for optimiser in optimisers:
+                optimiser.step()
+                optimiser.zero_grad()
 
 
 def _check_finite(stage: str, objective: nn.Module) -> None:

@@ -12,7 +12,7 @@ class Muon(Optimizer):
 
     After Jordan et al., "Muon: an optimizer for hidden layers in neural networks". The filters
     are held at unit norm in place of weight decay, so batch normalisation must follow them.
-    PyTorch's own takes only matrices, and works in bfloat16, which most processors emulate.
+    PyTorch's own takes only matrices, and always uses bfloat16, which most processors emulate.
     """
 
     def __init__(self, filters: Iterable[Tensor], lr: float, momentum: float = 0.9) -> None:
@@ -49,7 +49,7 @@ def orthogonalised(matrix: Tensor, iterations: int = 3) -> Tensor:
         factors.append(factor)
         if left:
             gram = factor @ gram @ factor
-    return torch.linalg.multi_dot([*reversed(factors), matrix])
+    return torch.linalg.multi_dot([*reversed(factors), matrix.to(gram.dtype)])
 
 
 def muon_and_adam(module: nn.Module, muon_rate: float, adam_rate: float) -> list[Optimizer]:

@@ -2,7 +2,7 @@
 
 On small maps with many channels, a convolution is one matrix product for each frequency, with a
 third to a ninth of the multiplications. The transforms are matrix products too, so autograd gives
-the backward pass, and the result equals the direct one to about six digits.
+the backward pass. The result equals the direct one to about six digits, or in bfloat16, two.
 """
 
 import math
@@ -15,6 +15,8 @@ from torch import Tensor, nn
 _PRODUCT_COST = 1.4
 _TRANSFORM_COST = 3.5
 _MOST_SPECTRUM_WEIGHTS = 2**24
+# With it, direct float32 convolutions can run at three times the rate of matrix products.
+_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class Convolution(nn.Conv2d):
@@ -28,12 +30,13 @@ class Convolution(nn.Conv2d):
         if not self._fourier_is_faster(input):
             return super().forward(input)
         output = fourier_convolution(input, self.weight, self._padding)
-        return output if self.bias is None else output + self.bias[:, None, None]
+        return output if self.bias is None else output + self.bias.to(output.dtype)[:, None, None]
 
     def _fourier_is_faster(self, maps: Tensor) -> bool:
         # The choice rests on shapes and not on timings, so that a seed gives one result.
-        plain_cpu = maps.is_cpu and not torch.is_autocast_enabled("cpu")
-        if not plain_cpu or maps.dtype != torch.float32 or torch.compiler.is_compiling():
+        if not maps.is_cpu or torch.compiler.is_compiling():
+            return False
+        if not torch.is_autocast_enabled("cpu") and (maps.dtype != torch.float32 or _AVX512):
             return False
         batch, inputs, side, width = maps.shape
         kernel, pairs = self.kernel_size[0], inputs * self.out_channels
