@@ -6,6 +6,13 @@ from fewlabel.cli import main
 from fewlabel.engine import loop
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEWLABEL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def data(tmp_path_factory):
     """Class folders in train/ and test/, of images that a few steps can tell apart."""
@@ -51,9 +58,10 @@ def interrupt_at(monkeypatch):
             steps.append(arguments[1])
             if len(steps) == count:
                 raise KeyboardInterrupt
-            step(*arguments)
+            return step(*arguments)
 
-        monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", 0)
+        monkeypatch.setattr(loop, "_LEAST_SECONDS", 0)
+        monkeypatch.setattr(loop, "_MOST_SECONDS", 0)
         monkeypatch.setattr(loop.Trainer, "_step", interrupted)
         return steps
 

@@ -15,8 +15,8 @@ RGB = noise(20, 20, 3)
 SMOOTH = np.asarray(Image.fromarray(noise(3, 3, 3)).resize((40, 40), Image.Resampling.BILINEAR))
 
 
-def pixels(source, size=20):
-    return decode(source, size)[0]
+def pixels(source, size=20, stack=None):
+    return decode(source, size, stack)[0]
 
 
 @pytest.mark.parametrize(
@@ -123,11 +123,41 @@ def test_what_cannot_be_read_is_given_its_cause(tmp_path):
         "text.png": "known format",
         "cut.jpg": "truncated",
         "nan.tif": "NaN",
-        "z.tif": "5 along depth",
+        "z.tif": "5 along depth.* --stack max",
         "wide.tif": "more than 16 bands",
-        "film.gif": "animation",
+        "film.gif": "animation.* --stack max",
         "gone.png": "No such file",
     }
     for name, cause in causes.items():
         with pytest.raises(FewlabelError, match=cause):
             pixels(tmp_path / name)
+
+
+@pytest.mark.parametrize("axes", ["ZYX", "TYX", "ZCYX", "TCYX"])
+def test_a_stack_is_projected_or_picked_from(tmp_path, axes):
+    planes = noise(5, *[2] * ("C" in axes), 20, 20, dtype=np.uint16, high=4096)
+    tifffile.imwrite(tmp_path / "a.tif", planes, imagej=True, metadata={"axes": axes})
+    expected = {"max": planes.max(axis=0), "mean": planes.mean(axis=0).round(), "3": planes[3]}
+    for stack, plane in expected.items():
+        found = pixels(tmp_path / "a.tif", stack=stack)
+        assert found.dtype == np.uint16
+        assert np.array_equal(found, np.dstack(plane.reshape(-1, 20, 20)))
+    with pytest.raises(FewlabelError, match="--stack 5 does not name one plane"):
+        pixels(tmp_path / "a.tif", stack="5")
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.webp", "a.tif"])
+def test_frames_and_pages_are_a_stack(tmp_path, name):
+    frames = noise(4, 20, 20, 3)
+    rest = [*map(Image.fromarray, frames[1:])]
+    path = write_image(tmp_path / name, frames[0], save_all=True, append_images=rest, lossless=True)
+    assert np.array_equal(pixels(path, stack="max"), frames.max(axis=0))
+    assert np.array_equal(pixels(path, stack="2"), frames[2])
+    assert np.array_equal(pixels(RGB, stack="2"), RGB)
+
+
+def test_a_48_megapixel_photo(tmp_path):
+    Image.new("RGB", (8000, 6000), (200, 100, 50)).save(tmp_path / "a.jpg")
+    small, decoded_side = decode(tmp_path / "a.jpg", 48)
+    assert decoded_side == 1000
+    assert np.abs(small - np.array([200, 100, 50])).max() <= 2

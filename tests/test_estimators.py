@@ -186,5 +186,31 @@ def test_pandas(data):
     paths = sorted((data / "train").glob("*/*"))
     frame = pd.DataFrame({"path": paths, "label": pd.array([1, 2, None] * 8)})
     assert quick().fit(frame[["path"]], frame["label"]).classes_.tolist() == [1, 2]
-    with pytest.raises(FewlabelError, match="column of paths"):
-        quick().fit(frame)
+    assert quick().fit(frame).classes_.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("count", [2, 5, 65])
+def test_any_number_of_images_trains(count):
+    images, labels = noise(count, 8, 8, 3), np.arange(count) > 0
+    model = quick(steps=4).fit(images, labels, unlabeled=noise(count, 8, 8, 3, seed=1))
+    assert model.predict_proba(images).sum() == pytest.approx(count)
+
+
+def test_a_class_that_is_one_in_fifty_of_the_unlabeled_images_is_still_predicted():
+    model = quick(steps=40).fit(X[:16], Y[:16], unlabeled=stripes(100, seed=2)[0][:102])
+    assert model.evaluate(TEST_X[:10], TEST_Y[:10]).balanced_accuracy >= 0.9
+
+
+def test_a_prediction_depends_on_neither_the_batch_nor_the_order(classifier):
+    images = np.concatenate([TEST_X, noise(300, 16, 16, 3)])
+    together, order = classifier.predict_proba(images), np.random.default_rng(0).permutation(315)
+    alone = np.concatenate([classifier.predict_proba(image) for image in images[:20]])
+    np.testing.assert_allclose(alone, together[:20], atol=1e-5)
+    np.testing.assert_allclose(classifier.predict_proba(images[order]), together[order], atol=1e-5)
+
+
+def test_a_model_that_is_not_finite_is_never_returned():
+    images = X.astype(np.float32)
+    images[0, 0, 0], images[1, 0, 0] = 3e38, -3e38
+    with pytest.raises(FewlabelError, match="extreme values"):
+        quick().fit(images, Y)

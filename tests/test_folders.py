@@ -1,4 +1,6 @@
+import io
 import shutil
+import tarfile
 import unicodedata
 from pathlib import Path
 
@@ -64,6 +66,7 @@ def test_links_are_followed_once(tmp_path):
     (root / "linked").symlink_to(tree(tmp_path / "elsewhere", "2.png"))
     (root / "a").symlink_to(root / "b")
     (root / "b" / "loop").symlink_to(root)
+    (root / "b" / "itself").symlink_to("itself")
     assert labels(root) == {"b/1.png": "b", "linked/2.png": "linked"}
 
 
@@ -90,7 +93,7 @@ def test_an_archive_reads_as_its_folder(tmp_path, kind):
 
 def test_a_damaged_or_huge_archive_is_refused(tmp_path, monkeypatch):
     archive = Path(shutil.make_archive(tmp_path / "a", "zip", write_classes(tmp_path / "set", 1)))
-    monkeypatch.setattr(listing, "MOST_ARCHIVE_BYTES", 100)
+    monkeypatch.setattr(listing, "MOST_UNPACKED_BYTES", 100)
     with pytest.raises(FewlabelError, match="Unpack it"):
         find_images(archive, QUIET)
     archive.write_bytes(archive.read_bytes()[:-50])
@@ -115,3 +118,20 @@ def test_valid_is_a_split_beside_train_and_a_class_beside_invalid(tmp_path):
     tree(tmp_path, "train/valid/1.png", "train/invalid/1.png", "valid/valid/1.png")
     assert labels(tmp_path) == {"train/valid/1.png": "valid", "train/invalid/1.png": "invalid"}
     assert len(find_images(tmp_path, QUIET, "train")) == 2
+
+
+def test_nothing_in_an_archive_leads_outside_it(tmp_path):
+    (tmp_path / "private.png").write_bytes(b"private")
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        for name in ("../up.png", str(tmp_path / "absolute.png")):
+            member = tarfile.TarInfo(name)
+            member.size = 6
+            tar.addfile(member, io.BytesIO(b"inside"))
+        for kind in (tarfile.SYMTYPE, tarfile.LNKTYPE):
+            link = tarfile.TarInfo(f"z{kind.decode()}.png")
+            link.type, link.linkname = kind, str(tmp_path / "private.png")
+            tar.addfile(link)
+    entries = find_images(tmp_path / "a.tar", QUIET)
+    assert sorted(entry.source for entry in entries) == [b"", b"", b"inside", b"inside"]
+    assert all(Path(entry.name).resolve().is_relative_to(tmp_path / "a.tar") for entry in entries)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a.tar", "private.png"]

@@ -6,16 +6,19 @@ import numpy as np
 import torch
 
 from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.recipe.intake import Labels
 from fewlabel.recipe.invariances import invariances_of
 from fewlabel.views import Transformations, Views
 
 
-def chosen(images, labels):
+def chosen(images, labels, groups=None):
     torch.manual_seed(0)
     rule = Preprocessing(size=images.shape[1], bands=images.shape[3])
     pixels = torch.from_numpy(images.clip(0, 255).astype(np.uint8))
     views = Views(pixels, rule, Transformations(), rule.size)
-    return invariances_of(views, np.arange(len(labels)), labels, np.random.default_rng(0))
+    rows = np.arange(len(labels))
+    labels = Labels([*np.unique(labels)], rows, labels, rows if groups is None else groups)
+    return invariances_of(views, labels, np.random.default_rng(0))
 
 
 def grain(count, bands):
@@ -52,3 +55,10 @@ def test_two_mirrored_classes_among_many_rule_that_flip_out():
 
 def test_labels_that_say_nothing_decide_nothing():
     assert chosen(grain(60, 1), np.arange(60) % 2) is None
+
+
+def test_a_group_is_never_judged_by_its_own_images():
+    slides = np.arange(120) // 6
+    images = grain(120, 1) / 5 + grain(20, 1)[::-1].repeat(6, axis=0)
+    assert chosen(images, slides % 2) is not None
+    assert chosen(images, slides % 2, groups=slides) is None

@@ -2,8 +2,9 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
-import safetensors.torch
+from samples import stripes
 
 import fewlabel
 from fewlabel import FewlabelError
@@ -49,7 +50,7 @@ def test_a_failed_save_leaves_the_old_model_whole(classifier, copy, monkeypatch,
         return fail() if path.parent.name.startswith(".fewlabel") else rename(path, target)
 
     if step == "writing":
-        monkeypatch.setattr(safetensors.torch, "save", fail)
+        monkeypatch.setattr(Path, "write_bytes", fail)
     else:
         monkeypatch.setattr(Path, "rename", fail_on_the_draft)
     with pytest.raises(OSError, match="disk full"):
@@ -68,3 +69,44 @@ def test_a_newer_format_asks_for_an_upgrade(copy):
     (copy / "model.json").write_text(json.dumps({"format": 99}))
     with pytest.raises(FewlabelError, match=r"format 99.*Upgrade"):
         fewlabel.load(copy)
+
+
+def test_one_changed_bit_of_the_weights_is_found(copy):
+    content = bytearray((copy / "weights.safetensors").read_bytes())
+    content[-100] ^= 1
+    (copy / "weights.safetensors").write_bytes(content)
+    with pytest.raises(FewlabelError, match="not the file that was saved"):
+        fewlabel.load(copy)
+
+
+def test_any_wrong_value_in_the_description_is_named(copy):
+    whole = json.loads((copy / "model.json").read_text())
+    places = [(None, key) for key in ("format", "classes", "network", "preprocessing", "settings")]
+    places += [(part, key) for part in ("network", "preprocessing") for key in whole[part]]
+    for part, key in places:
+        for value in ("x", [1], float("nan")):
+            changed = json.loads(json.dumps(whole))
+            changed.get(part, changed)[key] = value
+            (copy / "model.json").write_text(json.dumps(changed))
+            with pytest.raises(FewlabelError, match=r"damaged|Upgrade"):
+                fewlabel.load(copy)
+
+
+def test_a_model_of_format_1_opens_whole():
+    """The folder is as it was saved. Never make it anew: every later version must open it."""
+    model = fewlabel.load(Path(__file__).with_name("format-1"))
+    rule = model.model_.preprocessing
+    assert model.classes_.tolist() == ["across", "down", "plain"]
+    assert (rule.size, rule.bands, rule.dtype, rule.stack) == (16, 3, "uint8", "max")
+    y, x = np.indices((16, 16))
+    images = (
+        np.stack([y % 8 * 25, x % 8 * 25, x + y + 100])[..., None].repeat(3, 3).astype(np.uint8)
+    )
+    expected = [
+        [0.00995, 0.01513, 0.97492],
+        [0.02921, 0.95195, 0.01884],
+        [0.00475, 0.02307, 0.97218],
+    ]
+    np.testing.assert_allclose(model.predict_proba(images), expected, atol=1e-4)
+    assert (len(model.model_.seen.labeled), len(model.model_.seen.unlabeled)) == (24, 3)
+    assert model.evaluate(*stripes(5, seed=1)).accuracy == 1

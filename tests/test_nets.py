@@ -1,3 +1,5 @@
+import random
+
 import pytest
 import torch
 from torch import nn
@@ -91,9 +93,35 @@ def test_the_default_network_takes_any_bands_and_size_and_flat_images(bands, siz
         ("", "is not a layer"),
         ("MP2(S2)", "nothing to train"),
         ("C9(S1P0)@4", "too small"),
-        ("FC99999-FC99999", "weights"),
+        ("FC16000-FC16000", "weights"),
+        ("FC99999", "maps"),
+        ("C1(S1P0)@2000", "for each pixel"),
+        ("BN-" * 600 + "FC2", "layers"),
     ],
 )
 def test_a_bad_notation_is_refused(notation, message):
     with pytest.raises(FewlabelError, match=message):
         Network(notation, bands=3, size=8)
+
+
+def test_any_notation_gives_a_network_that_trains_or_a_message():
+    rng, built = random.Random(0), 0
+    words = ["C#(S#P#)@#", "C#(S1P#)@#", "MP#(S#)", "MPS(S1)", "FC#", "D0.#", "#c#-#f"]
+    words += ["BN", "LRN", "LCN", "Mean", "Std", "White#"]
+    for _ in range(400):
+        template = "-".join(rng.choices(words, k=rng.randint(1, 5)))
+        notation = "".join(str(rng.randint(1, 4)) if c == "#" else c for c in template)
+        at = rng.randrange(4 * len(notation))
+        notation = notation[:at] + rng.choice("[] -0@") * (at < len(notation)) + notation[at:]
+        images = torch.rand(3, rng.randint(1, 4), *[rng.randint(8, 13)] * 2)
+        try:
+            network = Network(notation, bands=images.shape[1], size=images.shape[2])
+        except FewlabelError:
+            continue
+        network.measure_inputs(images)
+        features = network(images)
+        features.sum().backward()
+        assert features.shape == (3, network.width), notation
+        assert all(weight.grad.isfinite().all() for weight in network.parameters()), notation
+        built += 1
+    assert 100 < built < 300

@@ -177,3 +177,21 @@ def test_the_layer_of_the_classes_is_there_once(notation):
     settings = DisturbSettings(network=notation, dropout=False)
     network = network_for(settings, Preprocessing(size=8, bands=1), classes=10)
     assert network.notation == "C3(S1P1)@4-FC8-FC10"
+
+
+@pytest.mark.parametrize(
+    ("notation", "size", "crop"),
+    [(disturb_presets.BIGNET, 12, 8), (disturb_presets.ALEXNET, 70, 67)],
+)
+def test_bignet_and_alexnet_train(notation, size, crop):
+    images, labels = stripes(1, size=size)
+    settings = DisturbSettings(network=f"Std-{notation}", alpha=0.1, crop=crop, flips=True, batch=4)
+    one, two = (
+        DisturbLabelCNN(settings, size=size, steps=steps, verbose=False).fit(images, labels)
+        for steps in (1, 2)
+    )
+    for before, after in zip(
+        one.classifier_.parameters(), two.classifier_.parameters(), strict=True
+    ):
+        assert not torch.equal(before, after)
+    assert two.predict_proba(images).sum() == pytest.approx(3)

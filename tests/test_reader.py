@@ -4,12 +4,14 @@ from samples import noise, write_image
 
 from fewlabel import FewlabelError
 from fewlabel.data import reader
-from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.data.preprocessing import Decoding, Preprocessing
 from fewlabel.data.sources import find_images
 from fewlabel.progress import QUIET
 
+SMALL = Decoding(size=8)
 
-def read(images, rule=8):
+
+def read(images, rule=SMALL):
     return reader.read_images(find_images(images, QUIET), rule, QUIET)
 
 
@@ -28,7 +30,7 @@ def test_threads_and_processes_keep_the_order_around_a_bad_file(
 
 
 def test_reading_in_parts_gives_the_same_pixels(monkeypatch):
-    monkeypatch.setattr(reader, "_BYTES_AT_A_TIME", 3 * 4 * 8 * 8 * 3)
+    monkeypatch.setattr(reader, "_VALUES_AT_A_TIME", 3 * 8 * 8 * 3)
     images = noise(7, 12, 12, 3)
     whole = read(images)
     parts = list(reader.read_in_parts(whole.entries, whole.preprocessing, QUIET))

@@ -57,3 +57,28 @@ def test_the_clock_of_a_resumed_run_goes_on_from_its_last_entry(tmp_path):
     with journal_for(tmp_path / "out", Options(resume=True), 0, QUIET) as journal:
         assert 100 <= -journal.begin() + time.monotonic() < 160
         assert journal.remember("point", pytest.fail)["value"] == 7
+
+
+def test_resume_after_the_model_was_saved_accepts_only_the_same_run(fit, interrupt_at):
+    assert fit("model") == 0
+    steps = interrupt_at(1)
+    assert fit("model", "--resume") == 0
+    assert "already exists" in fit("model", "--resume", "--seed", 1)
+    assert "already exists" in fit("model", "--resume", unlabeled="test/down")
+    assert not steps
+
+
+def test_entries_of_a_half_removed_journal_are_never_used(fit, interrupt_at, tmp_path):
+    steps = interrupt_at(7)
+    assert fit("model") == 130
+    (tmp_path / "model.fewlabel-unfinished" / "run.json").unlink()
+    assert fit("model", "--resume", "--seed", 1) == 0
+    assert len(steps) == 7 + 8
+
+
+def test_a_damaged_journal_is_named(fit, interrupt_at, tmp_path):
+    interrupt_at(3)
+    assert fit("model") == 130
+    for state in tmp_path.glob("*/*.state"):
+        state.write_bytes(state.read_bytes()[:-9])
+    assert "is damaged" in fit("model", "--resume")

@@ -6,6 +6,7 @@ import pytest
 
 from fewlabel import FewlabelError
 from fewlabel.data.tables import paths_for, read_table, write_table
+from fewlabel.options import Reading
 
 CLEAN = [("in/a.png", "NA"), ("in/b.png", "007"), ("in/c.png", None)]
 
@@ -18,14 +19,14 @@ def folder(tmp_path):
     return tmp_path
 
 
-def rows(table):
-    entries = read_table(table, labeled=True)
+def rows(table, **columns):
+    entries = read_table(table, Reading(**columns), labeled=True)
     return [(entry.source.relative_to(table.parent).as_posix(), entry.label) for entry in entries]
 
 
-def rows_of(folder, content):
+def rows_of(folder, content, **columns):
     (folder / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return rows(folder / "t.csv")
+    return rows(folder / "t.csv", **columns)
 
 
 @pytest.mark.parametrize(
@@ -56,6 +57,8 @@ def test_xlsx(folder):
     sheet = workbook.create_sheet("labels")
     for row in [("My images",), ("File name", "Class"), *CLEAN, ("in/c.png", 5)]:
         sheet.append(row)
+    sheet["F3"] = "a note"
+    sheet["XFD9000"].number_format = "0.0"
     workbook.save(folder / "t.xlsx")
     assert rows(folder / "t.xlsx") == [*CLEAN, ("in/c.png", "5")]
 
@@ -67,7 +70,7 @@ def test_xlsx(folder):
         ("in/a.png,cat\n", "no column of image paths"),
         ("path,label\n", "lists no images"),
         ("path,kind\nin/a.png,x\n", r"none of the columns \(path, kind\)"),
-        ("path,class,category\nin/a.png,x,y\n", "'class' and 'category'"),
+        ("path,class,category\nin/a.png,x,y\n", "'class' and 'category'.* --label-column"),
         ("path,label\nin/a.png,Cat\nin/b.png,cat\n", r"'Cat' \(row 2\) and 'cat' \(row 3\)"),
         ("path,label\nin/a.png,x\n./in/a.png,y\n", r"'x' \(row 2\) and 'y' \(row 3\)"),
         ("path,label\n\nin/z.png,x\n", "do not exist: row 3"),
@@ -101,3 +104,65 @@ def test_written_paths_are_relative_only_below_the_table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     paths = paths_for(tmp_path / "out" / "t.csv", ["out/x/a.png", "outer/b.png"])
     assert paths == ["x/a.png", str(tmp_path / "outer" / "b.png")]
+
+
+def test_options_pick_the_columns(folder):
+    content = "Title\nfile;Photo;label;Species\nx;in/a.png;x;NA\nx;in/b.png;x;007\nx;in/c.png;x;\n"
+    assert rows_of(folder, content, path_column="photo", label_column="Species") == CLEAN
+    with pytest.raises(FewlabelError, match=r"none of the columns .* is 'kind'"):
+        rows_of(folder, content, label_column="kind")
+
+
+@pytest.mark.parametrize(
+    ("header", "option", "expected"),
+    [
+        ("group,slide", None, "1"),
+        ("slide,Patient ID", None, "2"),
+        ("group,day", "day", "2"),
+        ("x,y", None, None),
+    ],
+)
+def test_the_column_of_groups(folder, header, option, expected):
+    (folder / "t.csv").write_text(f"path,label,{header}\nin/a.png,x,1,2\n")
+    (entry,) = read_table(folder / "t.csv", Reading(group_column=option), labeled=True)
+    assert entry.group == expected
+
+
+def test_any_mix_of_layouts_reads_as_the_clean_table(folder):
+    rng = random.Random(0)
+    for _ in range(200):
+        columns = rng.sample(range(4), 4)
+        header = [rng.choice(["path", "Filename", " Image "]), rng.choice(["label", "Class"])]
+        lines = [[*header, "id", "notes"]]
+        for name, label in CLEAN:
+            path = rng.choice([name, name.replace("/", "\\"), f" {name} ", folder / name])
+            lines.append([path, label, rng.random(), "".join(rng.choices(',;|\t"\nx', k=4))])
+        with (folder / "t.csv").open("w", encoding=rng.choice(["utf-8", "utf-8-sig"])) as file:
+            writer = csv.writer(
+                file,
+                delimiter=rng.choice(",;\t"),
+                lineterminator=rng.choice(["\n", "\r\n"]),
+                quoting=rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+            )
+            writer.writerows([["My images, 2026"], []] * rng.randint(0, 1))
+            for line in lines:
+                writer.writerows([[line[at] for at in columns], *[[]] * rng.randint(0, 2)])
+        assert rows(folder / "t.csv") == CLEAN, (folder / "t.csv").read_bytes()
+
+
+def test_any_damage_gives_real_files_or_a_message(folder):
+    rng, outcomes = random.Random(0), set()
+    for _ in range(500):
+        content = bytearray(b"path,label\nin/a.png,NA\nin/b.png,007\nin/c.png,\n")
+        for _ in range(rng.randint(1, 3)):
+            at = rng.randrange(len(content))
+            content[at : at + rng.randint(0, 2)] = rng.choices(
+                b'",;\n\r\0\xff /', k=rng.randint(0, 2)
+            )
+        try:
+            outcomes.add(
+                all((folder / name).is_file() for name, _ in rows_of(folder, bytes(content)))
+            )
+        except FewlabelError:
+            outcomes.add("message")
+    assert outcomes == {True, "message"}

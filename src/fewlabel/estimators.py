@@ -2,6 +2,7 @@
 
 import os
 import time
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,12 +12,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fewlabel import recipe
+from fewlabel.data.images import Entry
 from fewlabel.data.sources import Images, find_images, find_labeled, find_training_data
 from fewlabel.engine.hardware import Hardware
 from fewlabel.evaluation import Evaluation, evaluate
 from fewlabel.model import Model, Prediction
 from fewlabel.model_folder import load_model, save_model
-from fewlabel.options import Flips, Method, Options
+from fewlabel.options import Flips, Method, Options, Reading
 from fewlabel.progress import QUIET, Reporter
 
 PathLike = str | os.PathLike[str]
@@ -42,16 +44,22 @@ class _Estimator(TransformerMixin, BaseEstimator):
         crop: float | None = None,
         alpha: float = Options.alpha,
         dropout: float = Options.dropout,
+        path_column: str | None = None,
+        label_column: str | None = None,
+        group_column: str | None = None,
+        stack: str | None = None,
         verbose: bool = True,
     ) -> None:
         self.minutes, self.steps, self.seed, self.size = minutes, steps, seed, size
         self.device, self.init, self.network, self.method = device, init, network, method
         self.flips, self.turns, self.colour, self.crop = flips, turns, colour, crop
         self.alpha, self.dropout, self.verbose = alpha, dropout, verbose
+        self.path_column, self.label_column = path_column, label_column
+        self.group_column, self.stack = group_column, stack
 
     def transform(self, X: Images) -> np.ndarray:
         """The embedding of each image: (images, width)."""
-        return self._model.embed(find_images(X, QUIET), self._device, self._reporter).whole()
+        return self._model.embed(self._entries(X), self._device, self._reporter).whole()
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write the model folder. `overwrite` replaces an earlier model, and nothing else."""
@@ -60,7 +68,11 @@ class _Estimator(TransformerMixin, BaseEstimator):
     @property
     def _model(self) -> Model:
         check_is_fitted(self)
-        return self.model_
+        return self.model_.with_stack(self._reading.stack)
+
+    @property
+    def _reading(self) -> Reading:
+        return Reading(**{field.name: getattr(self, field.name) for field in fields(Reading)})
 
     @property
     def _device(self) -> torch.device:
@@ -69,6 +81,9 @@ class _Estimator(TransformerMixin, BaseEstimator):
     @property
     def _reporter(self) -> Reporter:
         return Reporter(verbose=self.verbose)
+
+    def _entries(self, X: Images) -> list[Entry]:
+        return find_images(X, QUIET, None, self._reading)
 
     def _options(self) -> Options:
         options = self.get_params(deep=False) | {"device": str(self.device)}
@@ -88,16 +103,16 @@ class Embedder(_Estimator):
     def fit(self, X: Images, y: object = None) -> Self:
         """Learn from `X`: a path, an array, PIL images, or a list of these. `y` is not used."""
         started, options = time.monotonic(), self._options()
-        entries = find_images(X, self._reporter, "train")
-        self.model_ = recipe.pretrain(entries, options, self._reporter, started)
+        entries = find_images(X, self._reporter, "train", options)
+        self.model_ = recipe.train(entries, options, self._reporter, started, labeled=False)
         return self
 
 
 class Classifier(ClassifierMixin, _Estimator):
     """Learns classes from a few labeled images and any unlabeled ones, as `fewlabel fit` does.
 
-    Images are a path (image, folder, table, array file), an array, PIL images, or a list of these.
-    A parameter that is None is chosen from the data.
+    Images are a path (image, folder, archive, table, array file), an array, PIL images, a list of
+    these, a pandas table or a PyTorch dataset. A parameter that is None is chosen from the data.
 
     Args:
         minutes: How long `fit` takes. Or else:
@@ -114,6 +129,8 @@ class Classifier(ClassifierMixin, _Estimator):
         crop: The share of an image's side that a labeled view typically shows.
         alpha: DisturbLabel's noise rate.
         dropout: The share of the features that Dropout removes.
+        path_column, label_column, group_column: A table's columns, where their names do not tell.
+        stack: For stacks and animations: "max", "mean", or a plane's number from 0.
         verbose: Whether to show progress on standard error.
 
     Example:
@@ -121,11 +138,14 @@ class Classifier(ClassifierMixin, _Estimator):
         >>> model.predict(["a.jpg", "b.jpg"])
     """
 
-    def fit(self, X: Images, y: Any = None, unlabeled: Images = None) -> Self:
-        """Learn `y`, or without it the labels of X's folders or tables. None in `y` is no label."""
+    def fit(self, X: Images, y: Any = None, unlabeled: Images = None, groups: Any = None) -> Self:
+        """Learn `y`, or without it the labels of X's folders or tables. None in `y` is no label.
+
+        `groups` has a value for each image of `X`, such as its patient. No split divides a group.
+        """
         started, options = time.monotonic(), self._options()
-        entries = find_training_data(X, y, unlabeled, self._reporter)
-        model = recipe.fit(entries, options, self._reporter, started)
+        entries = find_training_data(X, y, unlabeled, self._reporter, options, groups)
+        model = recipe.train(entries, options, self._reporter, started, labeled=True)
         # scikit-learn's scorers take the columns of predict_proba to be in the order of np.unique.
         self.model_ = model if y is None else model.with_class_order(sorted(model.classes))
         return self
@@ -137,8 +157,7 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def predict_proba(self, X: Images) -> np.ndarray:
         """The probability of each class: (images, classes)."""
-        entries = find_images(X, QUIET)
-        return self._model.probabilities(entries, self._device, self._reporter).whole()
+        return self._model.probabilities(self._entries(X), self._device, self._reporter).whole()
 
     def predict(self, X: Images) -> np.ndarray:
         """The class of each image."""
@@ -146,11 +165,11 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def predict_rows(self, X: Images) -> list[Prediction]:
         """The rows of `fewlabel predict`: each image's path, label and confidence, or its error."""
-        return self._model.predict(find_images(X, QUIET), self._device, self._reporter)
+        return self._model.predict(self._entries(X), self._device, self._reporter)
 
     def evaluate(self, X: Images, y: Any = None) -> Evaluation:
         """The scores of `fewlabel evaluate`, against `y` or the labels of X's folders or tables."""
-        entries = find_labeled(X, y, "test", self._reporter)
+        entries = find_labeled(X, y, "test", self._reporter, self._reading)
         return evaluate(self._model, entries, self._device, self._reporter)
 
     def score(self, X: Images, y: Any = None) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 import torch
@@ -28,6 +29,8 @@ class Evaluation:
 
     `confusion[i][j]` counts the images of `classes[i]` that were taken for `classes[j]`.
     `new_classes`, which the model does not know, come last, and their images count as wrong.
+    `overlap` counts the images whose pixels the model was trained on with a label, and
+    `unlabeled_overlap` those that it saw without one.
     """
 
     images: int
@@ -38,6 +41,9 @@ class Evaluation:
     confusion: list[list[int]]
     new_classes: list[str]
     left_out: dict[str, str]
+    overlap: int
+    unlabeled_overlap: int
+    accuracy_without_overlap: float | None
 
 
 def evaluate(
@@ -61,7 +67,17 @@ def evaluate(
     classes = known + new
     places = {name: place for place, name in enumerate(classes)}
     confusion = np.zeros((len(classes), len(classes)), int)
-    np.add.at(confusion, ([places[name] for name in truth], outputs.values.argmax(axis=1)), 1)
+    actual, predicted = np.array([places[name] for name in truth]), outputs.values.argmax(axis=1)
+    np.add.at(confusion, (actual, predicted), 1)
+
+    trained_on = np.isin(outputs.fingerprints, model.seen.labeled)
+    if trained_on.any():
+        names = some(entry.name for entry in compress(outputs.entries, trained_on))
+        reporter.warn(
+            f"The model was trained on {counted(int(trained_on.sum()), 'image')} of these, "
+            f"which flatters its scores: {names}."
+        )
+    right_on_new = (actual == predicted)[~trained_on]
 
     totals = np.stack([confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)], axis=1)
     per_class = {
@@ -79,4 +95,7 @@ def evaluate(
         confusion=confusion.tolist(),
         new_classes=new,
         left_out={entry.name: reason for entry, reason in outputs.failures.items()},
+        overlap=int(trained_on.sum()),
+        unlabeled_overlap=int(np.isin(outputs.fingerprints, model.seen.unlabeled).sum()),
+        accuracy_without_overlap=float(right_on_new.mean()) if len(right_on_new) else None,
     )

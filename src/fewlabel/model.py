@@ -39,6 +39,7 @@ class Outputs:
 
     values: np.ndarray
     entries: list[Entry]
+    fingerprints: np.ndarray
     failures: Failures
 
     def whole(self) -> np.ndarray:
@@ -61,6 +62,18 @@ class Prediction:
     error: str | None = None
 
 
+@dataclass(frozen=True)
+class Seen:
+    """The fingerprints of the images that a model was trained on, with labels and without."""
+
+    labeled: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+    unlabeled: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
+
+    def including(self, images: np.ndarray, labeled: np.ndarray) -> "Seen":
+        labeled = np.union1d(self.labeled, labeled)
+        return Seen(labeled, np.setdiff1d(np.union1d(self.unlabeled, images), labeled))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Model:
     """All that a model folder holds. A pretrained model has no head and no classes."""
@@ -70,9 +83,15 @@ class Model:
     head: Head | None = None
     classes: list[Label] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
+    seen: Seen = field(default_factory=Seen)
 
     def layers(self) -> nn.ModuleDict:
         return nn.ModuleDict({"network": self.network} | ({"head": self.head} if self.head else {}))
+
+    def with_stack(self, stack: str | None) -> "Model":
+        """The same model, taking stacks in this way if it is given."""
+        rule = self.preprocessing
+        return replace(self, preprocessing=replace(rule, stack=stack or rule.stack))
 
     def with_class_order(self, classes: list[Label]) -> "Model":
         """The same classifier, with its outputs in this order."""
@@ -117,17 +136,18 @@ def apply(
     reporter: Reporter,
 ) -> Outputs:
     """Read the images by `rule`, a part at a time, and pass them through `module`."""
-    values, read = [], []
+    values, read, prints = [], [], []
     failures: Failures = {}
     for part in read_in_parts(entries, rule, reporter):
         if part.entries:
             pixels = torch.from_numpy(part.pixels).to(device)
             values.append(outputs_of(module.to(device), pixels, rule))
         read += part.entries
+        prints.append(part.fingerprints)
         failures |= part.failures
     if not read:
         raise none_readable(failures)
-    return Outputs(torch.cat(values).numpy(), read, failures)
+    return Outputs(torch.cat(values).numpy(), read, np.concatenate(prints), failures)
 
 
 @torch.no_grad()

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Literal, get_args
@@ -54,7 +55,28 @@ _CHOICES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions:
+class Reading:
+    """How to read tables and stacks. docs/inputs.md says what each does."""
+
+    path_column: str | None = None
+    label_column: str | None = None
+    group_column: str | None = None
+    stack: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.stack is not None:
+            object.__setattr__(self, "stack", str(self.stack))
+            if not re.fullmatch("max|mean|[0-9]+", self.stack):
+                raise FewlabelError(
+                    f"stack is {self.stack!r}, but must be max, mean, or a plane's number from 0."
+                )
+
+
+AS_USUAL = Reading()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(Reading):
     """What every command that trains takes."""
 
     minutes: float | None = None
@@ -67,6 +89,7 @@ class RunOptions:
     overwrite: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         for name, value in vars(self).items():
             if value is None and getattr(type(self), name, "required") is None:
                 continue

@@ -1,6 +1,7 @@
 """The `fewlabel` command. Each command imports what it needs, so that `--help` is quick."""
 
 import re
+import signal
 import sys
 from typing import Annotated
 
@@ -47,6 +48,8 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # To unwind as for Ctrl-C, which removes drafts and says how to go on.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         app(arguments, prog_name="fewlabel")
     except FewlabelError as error:

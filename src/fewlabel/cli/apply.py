@@ -12,13 +12,18 @@ from fewlabel.cli.common import (
     DATA_HELP,
     Device,
     Images,
+    LabelColumn,
     ModelFolder,
     Overwrite,
+    PathColumn,
     Quiet,
+    Stack,
     begin,
     check_suffix,
+    options_from,
 )
 from fewlabel.errors import FewlabelError, counted
+from fewlabel.options import Reading
 
 if TYPE_CHECKING:
     import torch
@@ -28,9 +33,12 @@ if TYPE_CHECKING:
 
 
 def predict(
+    context: typer.Context,
     model: ModelFolder,
     images: Images,
     out: Annotated[Path, Option(metavar="FILE.csv", help="The table to write.")],
+    path_column: PathColumn = None,
+    stack: Stack = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     quiet: Quiet = False,
@@ -42,8 +50,8 @@ def predict(
     from fewlabel.data.tables import paths_for, write_table
     from fewlabel.outputs import staged
 
-    loaded, hardware = _load(model, device)
-    predictions = loaded.predict(find_images(images, reporter), hardware, reporter)
+    loaded, hardware, reading = _load(context, model, device)
+    predictions = loaded.predict(find_images(images, reporter, None, reading), hardware, reporter)
     paths = paths_for(out, (row.path for row in predictions))
     rows = (
         (path, "", "", row.error)
@@ -59,11 +67,15 @@ def predict(
 
 
 def evaluate(
+    context: typer.Context,
     model: ModelFolder,
     data: Annotated[Path, Argument(metavar="DATA", help=DATA_HELP)],
     as_json: Annotated[
         bool, Option("--json", help="Print JSON, with the confusion matrix.")
     ] = False,
+    path_column: PathColumn = None,
+    label_column: LabelColumn = None,
+    stack: Stack = None,
     device: Device = "auto",
     quiet: Quiet = False,
 ) -> None:
@@ -72,16 +84,19 @@ def evaluate(
     from fewlabel import evaluation
     from fewlabel.data.sources import find_labeled
 
-    loaded, hardware = _load(model, device)
-    entries = find_labeled(data, None, "test", reporter)
+    loaded, hardware, reading = _load(context, model, device)
+    entries = find_labeled(data, None, "test", reporter, reading)
     scores = evaluation.evaluate(loaded, entries, hardware, reporter)
     typer.echo(json.dumps(asdict(scores)) if as_json else _as_text(scores))
 
 
 def embed(
+    context: typer.Context,
     model: ModelFolder,
     images: Images,
     out: Annotated[Path, Option(metavar="FILE.npz", help="The array file to write.")],
+    path_column: PathColumn = None,
+    stack: Stack = None,
     device: Device = "auto",
     overwrite: Overwrite = False,
     quiet: Quiet = False,
@@ -96,8 +111,8 @@ def embed(
     from fewlabel.data.tables import paths_for
     from fewlabel.outputs import staged
 
-    loaded, hardware = _load(model, device)
-    outputs = loaded.embed(find_images(images, reporter), hardware, reporter)
+    loaded, hardware, reading = _load(context, model, device)
+    outputs = loaded.embed(find_images(images, reporter, None, reading), hardware, reporter)
     paths = paths_for(out, (entry.name for entry in outputs.entries))
     with staged(out) as draft, draft.open("wb") as file:
         np.savez(file, paths=paths, embeddings=outputs.values)
@@ -115,11 +130,14 @@ def _check_out(out: Path, suffixes: tuple[str, ...], source: Path, *, overwrite:
     check_file(out, overwrite=overwrite)
 
 
-def _load(folder: Path, device: str) -> "tuple[Model, torch.device]":
+def _load(
+    context: typer.Context, folder: Path, device: str
+) -> "tuple[Model, torch.device, Reading]":
     from fewlabel.engine.hardware import Hardware
     from fewlabel.model_folder import load_model
 
-    return load_model(folder), Hardware.choose(device).device
+    reading = options_from(context, Reading)
+    return load_model(folder).with_stack(reading.stack), Hardware.choose(device).device, reading
 
 
 def _as_text(scores: "Evaluation") -> str:
@@ -135,4 +153,11 @@ def _as_text(scores: "Evaluation") -> str:
         f"Accuracy {share(scores.accuracy)} on {counted(scores.images, 'image')}; "
         f"balanced accuracy {share(scores.balanced_accuracy)}\n"
     )
+    if scores.overlap:
+        summary += (
+            f"Overlap: it was trained on {scores.overlap:,} of them; "
+            f"accuracy on the rest {share(scores.accuracy_without_overlap)}\n"
+        )
+    if scores.unlabeled_overlap:
+        summary += f"Overlap: it saw {scores.unlabeled_overlap:,} of them without a label\n"
     return "\n".join([summary, *(f"{a:<{width}}{b:>9}{c:>9}{d:>11}" for a, b, c, d in table)])

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 from typer import Argument, Context, Option
 
 from fewlabel.errors import FewlabelError
-from fewlabel.options import RunOptions
+from fewlabel.options import Reading
 
 if TYPE_CHECKING:
     from fewlabel.progress import Reporter
 
-AnyOptions = TypeVar("AnyOptions", bound=RunOptions)
+AnyOptions = TypeVar("AnyOptions", bound=Reading)
 
 IMAGES_HELP = (
     "An image, a folder (searched recursively), an archive, a table of paths or an array file."
@@ -29,6 +29,11 @@ Minutes = Annotated[float | None, Option(metavar="M", help="How long the whole c
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result at --out.")]
 Resume = Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show warnings, but no progress.")]
+PathColumn = Annotated[str | None, Option(metavar="NAME", help="A table's column of images.")]
+LabelColumn = Annotated[str | None, Option(metavar="NAME", help="A table's column of labels.")]
+Stack = Annotated[
+    str | None, Option(metavar="HOW", help="For stacks: max, mean, or a plane's number from 0.")
+]
 
 
 def begin(*, quiet: bool) -> "Reporter":

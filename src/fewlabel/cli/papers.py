@@ -12,9 +12,11 @@ from fewlabel.cli.common import (
     Images,
     Minutes,
     Overwrite,
+    PathColumn,
     Quiet,
     Resume,
     Seed,
+    Stack,
     begin,
     check_suffix,
     options_from,
@@ -42,6 +44,7 @@ def reproduce(
     samples: Annotated[int | None, Option(metavar="K", help="Exemplar-CNN: views a class.")] = None,
     merge: Annotated[bool, Option("--merge", help="Exemplar-CNN: merge similar classes.")] = False,
     init: Annotated[Path | None, Option(metavar="MODEL", help="Exemplar-CNN: score this.")] = None,
+    stack: Stack = None,
     resume: Resume = False,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
@@ -70,6 +73,8 @@ def preview(
     out: Annotated[Path, Option(metavar="FILE.png", help="The picture to write.")],
     settings: Settings = "paper",
     seed: Seed = 0,
+    path_column: PathColumn = None,
+    stack: Stack = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Draw Exemplar-CNN's seed patches and transformed views."""
@@ -77,4 +82,7 @@ def preview(
     from fewlabel.papers.exemplar_presets import PRESETS
     from fewlabel.papers.preview import preview
 
-    preview(images, out, PRESETS[settings or "paper"].settings, seed=seed, overwrite=overwrite)
+    chosen = PRESETS[settings or "paper"].settings
+    preview(
+        images, out, chosen, seed=seed, path_column=path_column, stack=stack, overwrite=overwrite
+    )

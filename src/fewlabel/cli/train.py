@@ -12,11 +12,14 @@ from fewlabel.cli.common import (
     DATA_HELP,
     Device,
     Images,
+    LabelColumn,
     Minutes,
     Overwrite,
+    PathColumn,
     Quiet,
     Resume,
     Seed,
+    Stack,
     begin,
     options_from,
 )
@@ -58,6 +61,12 @@ def fit(
     ] = None,
     alpha: Annotated[float, Option(help="DisturbLabel's noise rate.")] = Options.alpha,
     dropout: Annotated[float, Option(help="Dropout's rate on the features.")] = Options.dropout,
+    path_column: PathColumn = None,
+    label_column: LabelColumn = None,
+    group_column: Annotated[
+        str | None, Option(metavar="NAME", help="A table's column of groups, such as patients.")
+    ] = None,
+    stack: Stack = None,
     resume: Resume = False,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
@@ -74,9 +83,8 @@ def fit(
     from fewlabel import recipe
     from fewlabel.data.sources import find_training_data
 
-    entries = find_training_data(data, None, unlabeled or None, reporter)
-    recipe.train_into(out, recipe.fit, entries, options, reporter, started)
-    reporter.say(f"Saved the classifier in {out}.")
+    entries = find_training_data(data, None, unlabeled or None, reporter, options)
+    recipe.train_into(out, entries, options, reporter, started, labeled=True)
 
 
 def pretrain(
@@ -94,6 +102,8 @@ def pretrain(
     flips: Flipping = None,
     turns: Turns = None,
     colour: Colour = None,
+    path_column: PathColumn = None,
+    stack: Stack = None,
     resume: Resume = False,
     overwrite: Overwrite = False,
     quiet: Quiet = False,
@@ -110,9 +120,8 @@ def pretrain(
     from fewlabel import recipe
     from fewlabel.data.sources import find_images
 
-    entries = find_images(images, reporter, "train")
-    recipe.train_into(out, recipe.pretrain, entries, options, reporter, started)
-    reporter.say(f"Saved the pretrained model in {out}.")
+    entries = find_images(images, reporter, "train", options)
+    recipe.train_into(out, entries, options, reporter, started, labeled=False)
 
 
 def demo(

@@ -1,12 +1,16 @@
 """Take images from arrays and array files."""
 
 import zipfile
+import zlib
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+from PIL import Image
 
-from fewlabel.data.images import Entry, Label, Pixels
+from fewlabel.data.images import Entry, Label, Pixels, Source
+from fewlabel.data.listing import check_unpacked_size, zipped_size
 from fewlabel.errors import FewlabelError
 
 ARRAY_SUFFIXES = (".npy", ".npz")
@@ -31,43 +35,55 @@ def narrowed(array: Pixels) -> Pixels:
     return array.astype(np.uint8) if fits else array
 
 
-def with_labels(entries: list[Entry], labels: Any) -> list[Entry]:
-    """Give each image its label. None, NaN, pandas' NA and empty text mean that it has none."""
-    if isinstance(labels, str | Path):
-        raise FewlabelError("y is a path, not a list of labels. For more images, use unlabeled=.")
-    values = np.asarray(labels, dtype=object)
-    if values.shape not in ((len(entries),), (len(entries), 1)):
+def image_source(image: Any) -> Source:
+    """An image that the user holds in memory, in a form that the decoder takes."""
+    return image if isinstance(image, Image.Image | bytes) else narrowed(np.asarray(image))
+
+
+def with_values(entries: list[Entry], field: Literal["label", "group"], values: Any) -> list[Entry]:
+    """Give each image its label or group."""
+    if isinstance(values, str | Path):
+        raise FewlabelError(f"Got a path, not a list of {field}s. For more images, use unlabeled=.")
+    cells = np.asarray(values, dtype=object)
+    if cells.shape not in ((len(entries),), (len(entries), 1)):
         raise FewlabelError(
-            f"There are {len(entries):,} images, but the labels have shape {values.shape}. "
-            "Give one label for each image."
+            f"There are {len(entries):,} images, but the {field}s have shape {cells.shape}. "
+            f"Give one {field} for each image."
         )
-    return [
-        Entry(entry.source, entry.name, _label(value))
-        for entry, value in zip(entries, values.ravel(), strict=True)
-    ]
+    changes: list[dict[str, Any]] = [{field: label_of(cell)} for cell in cells.ravel()]
+    return [replace(entry, **change) for entry, change in zip(entries, changes, strict=True)]
 
 
 def read_array_file(path: Path, *, labeled: bool) -> list[Entry]:
-    """A .npy file of images, or a .npz file with the arrays `images` and, if wanted, `labels`."""
+    """A .npy file of images, or a .npz file with `images` and, if wanted, `labels` and `groups`."""
+    needed = ["images", "labels"] if labeled else ["images"]
     try:
         content = np.load(path, mmap_mode="r", allow_pickle=False)
-        arrays = {"images": content} if isinstance(content, np.ndarray) else dict(content)
-    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        if isinstance(content, np.ndarray):
+            content = {"images": content}
+        else:
+            check_unpacked_size(path, zipped_size(path), "Save the images as a .npy file.")
+        arrays = {key: content[key] for key in (*needed, *["groups"] * labeled) if key in content}
+    except FewlabelError:
+        raise
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise FewlabelError(
             f"{path} is damaged, or holds Python objects. Save text with .astype(str)."
         ) from error
-    needed = ["images", "labels"] if labeled else ["images"]
     if not set(needed) <= set(arrays):
         raise FewlabelError(
-            f"{path} holds {', '.join(arrays)}, but needs the arrays {' and '.join(needed)}. "
+            f"{path} holds {', '.join(content)}, but needs the arrays {' and '.join(needed)}. "
             f"Write it with numpy.savez(file, {', '.join(f'{key}=...' for key in needed)})."
         )
     entries = images_of(np.asarray(arrays["images"]), str(path))
-    return with_labels(entries, arrays["labels"]) if labeled else entries
+    if "groups" in arrays:
+        entries = with_values(entries, "group", arrays["groups"])
+    return with_values(entries, "label", arrays["labels"]) if labeled else entries
 
 
-def _label(value: object) -> Label | None:
-    if isinstance(value, np.generic):
+def label_of(value: Any) -> Label | None:
+    """A plain label. None, NaN, pandas' NA and empty text mean that there is none."""
+    if hasattr(value, "item") and np.asarray(value).size == 1:
         value = value.item()
     if (
         value is None
@@ -76,5 +92,5 @@ def _label(value: object) -> Label | None:
     ):
         return None
     if not isinstance(value, Label):
-        raise FewlabelError(f"A label is text or a number, not {value!r}.")
+        raise FewlabelError(f"A label or group is text or a number, not {value!r}.")
     return None if value == "" else value

@@ -9,7 +9,7 @@ import numpy as np
 
 from fewlabel.data.folders import Purpose
 from fewlabel.data.images import Entry, Pixels, no_labels, sorted_classes
-from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.data.preprocessing import Decoding, Preprocessing
 from fewlabel.data.reader import describe, read_images, typical_side
 from fewlabel.data.sources import find_labeled
 from fewlabel.errors import FewlabelError
@@ -62,7 +62,9 @@ class Benchmark:
         return [*unlabeled, *(array for split in splits for array in (split.pixels, split.labels))]
 
 
-def read_benchmark(folder: Path, size: int | None, reporter: Reporter) -> Benchmark:
+def read_benchmark(
+    folder: Path, size: int | None, reporter: Reporter, stack: str | None = None
+) -> Benchmark:
     """Official files keep their size. Class folders are read at `size`, or else at their own."""
     for pattern, read in _FORMATS.items():
         if found := sorted([*folder.glob(pattern), *folder.glob(f"*/{pattern}")]):
@@ -73,7 +75,7 @@ def read_benchmark(folder: Path, size: int | None, reporter: Reporter) -> Benchm
                     f"The data set in {found[0].parent} is incomplete or damaged ({error}). "
                     "Download it again."
                 ) from error
-    return _class_folders(folder, size, reporter)
+    return _class_folders(folder, size, reporter, stack)
 
 
 def _official(train: Split, test: Split, **more: object) -> Benchmark:
@@ -155,7 +157,9 @@ def _svhn(folder: Path) -> Benchmark:
     return _official(joined(train), split("test"), validation=joined(validation))
 
 
-def _class_folders(folder: Path, size: int | None, reporter: Reporter) -> Benchmark:
+def _class_folders(
+    folder: Path, size: int | None, reporter: Reporter, stack: str | None
+) -> Benchmark:
     def labeled(purpose: Purpose) -> list[Entry]:
         found = find_labeled(folder, None, purpose, reporter)
         if all(entry.label is None for entry in found):
@@ -165,7 +169,8 @@ def _class_folders(folder: Path, size: int | None, reporter: Reporter) -> Benchm
     train, test = labeled("train"), labeled("test")
     held_out = {entry.name for entry in test} - {entry.name for entry in train}
     entries = train + [entry for entry in test if entry.name in held_out]
-    images = read_images(entries, size or min(typical_side(entries, 96), 96), reporter)
+    size = size or int(np.clip(typical_side(entries, 96, stack), 8, 96))
+    images = read_images(entries, Decoding(size=size, stack=stack), reporter)
     if images.failures:
         reporter.warn(describe(images.failures))
     names = [str(entry.label) for entry in images.entries]

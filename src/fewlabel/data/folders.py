@@ -1,11 +1,12 @@
 """Read the layout of a folder or an archive: its classes, splits and wrappers."""
 
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Literal
 
 from fewlabel.data.images import Entry, class_name
-from fewlabel.data.listing import Listing, Parts, list_images
+from fewlabel.data.listing import Listing, Parts
 from fewlabel.errors import counted, some
 from fewlabel.progress import Reporter
 
@@ -17,23 +18,36 @@ _VALIDATION = ("val", "validation", "valid")
 _UNLABELED = ("unlabeled", "unlabelled")
 
 
-def images_in(folder: Path, purpose: Purpose | None, reporter: Reporter) -> list[Entry]:
-    """Every image under `folder`, unlabeled. For training, test folders are left out."""
-    listing = list_images(folder)
-    found = list(listing)
+def images_in(listing: Listing, purpose: Purpose | None, reporter: Reporter) -> list[Entry]:
+    """Every image, unlabeled. For training, test folders are left out."""
+    found = list(listing.images)
     if purpose == "train":
-        found = _without_held_out(folder, found, reporter)
-    return [_entry(folder, listing, parts) for parts in found]
+        found = _without_held_out(listing.root, found, reporter)
+    return [_entry(listing, parts) for parts in found]
 
 
-def classes_in(folder: Path, purpose: Purpose, reporter: Reporter) -> list[Entry]:
-    """The images under `folder`, labeled by their class folders.
+def shards_in(listing: Listing, purpose: Purpose | None, reporter: Reporter) -> list[Path]:
+    """The Parquet files for `purpose`. The start of a name such as `test-00.parquet` is a split."""
+    files = {
+        (*parts[:-1], re.split(r"[-_.]", parts[-1])[0], parts[-1]): listing.root.joinpath(*parts)
+        for parts in listing.others
+        if parts[-1].lower().endswith(".parquet") and listing.root.is_dir()
+    }
+    found = list(files)
+    if purpose == "train":
+        found = _without_held_out(listing.root, found, reporter, "file")
+    elif purpose == "test":
+        found = _held_out_among(found, 0) or found
+    return [files[parts] for parts in found]
+
+
+def classes_in(listing: Listing, purpose: Purpose, reporter: Reporter) -> list[Entry]:
+    """The images, labeled by their class folders.
 
     Wrapper folders are entered, and of `train/`, `val/` and `test/` the one that suits `purpose`.
     Images in `unlabeled/`, or beside the class folders, get no label.
     """
-    listing = list_images(folder)
-    found = list(listing)
+    folder, found = listing.root, list(listing.images)
     depth = 0
     unlabeled: list[Parts] = []
     while True:
@@ -51,10 +65,12 @@ def classes_in(folder: Path, purpose: Purpose, reporter: Reporter) -> list[Entry
         found, unlabeled = (
             _without_held_out(folder, each, reporter) for each in (found, unlabeled)
         )
-    else:
-        found = _held_out_if_any(folder, found, depth, reporter)
-    labeled = [_entry(folder, listing, parts, class_name(parts[depth])) for parts in found]
-    return labeled + [_entry(folder, listing, parts) for parts in unlabeled]
+    elif held_out := _held_out_among(found, depth + 1):  # each class has its own splits
+        found = held_out
+    elif depth and found[0][depth - 1].casefold() in _TRAIN:
+        reporter.warn(f"{folder} has no test folder, so these are its training images.")
+    labeled = [_entry(listing, parts, class_name(parts[depth])) for parts in found]
+    return labeled + [_entry(listing, parts) for parts in unlabeled]
 
 
 def _in_class(parts: Parts, depth: int) -> bool:
@@ -77,7 +93,9 @@ def _level(parts: Parts, names: tuple[str, ...]) -> int | None:
     return next((level for level, part in enumerate(parts[:-1]) if part.casefold() in names), None)
 
 
-def _without_held_out(folder: Path, found: list[Parts], reporter: Reporter) -> list[Parts]:
+def _without_held_out(
+    folder: Path, found: list[Parts], reporter: Reporter, noun: str = "image"
+) -> list[Parts]:
     """Drop the images under test and validation folders, at any depth."""
     # `valid` is a split beside `train`, and elsewhere a class, as beside `invalid`.
     splits = {parts[:level] for parts in found if (level := _level(parts, _TRAIN)) is not None}
@@ -93,24 +111,20 @@ def _without_held_out(folder: Path, found: list[Parts], reporter: Reporter) -> l
             dropped[parts[: level + 1]] += 1
     if dropped:
         reporter.warn(
-            f"Left out {counted(dropped.total(), 'image')} in "
+            f"Left out {counted(dropped.total(), noun)} in "
             f"{some(folder.joinpath(*parts) for parts in dropped)}: test and validation folders "
             "are never trained on. To train on one, rename it, or give its own path."
         )
     return kept
 
 
-def _held_out_if_any(
-    folder: Path, found: list[Parts], depth: int, reporter: Reporter
-) -> list[Parts]:
-    """Where each class has its own splits, the test images among them."""
+def _held_out_among(found: list[Parts], depth: int) -> list[Parts]:
+    """Those in a test folder from `depth` down, or else those in a validation folder."""
     for names in (_TEST, _VALIDATION):
-        if held_out := [parts for parts in found if _level(parts[depth + 1 :], names) is not None]:
+        if held_out := [parts for parts in found if _level(parts[depth:], names) is not None]:
             return held_out
-    if depth and found[0][depth - 1].casefold() in _TRAIN:
-        reporter.warn(f"{folder} has no test folder, so these are its training images.")
-    return found
+    return []
 
 
-def _entry(folder: Path, listing: Listing, parts: Parts, label: str | None = None) -> Entry:
-    return Entry(listing[parts], str(folder.joinpath(*parts)), label)
+def _entry(listing: Listing, parts: Parts, label: str | None = None) -> Entry:
+    return Entry(listing.images[parts], str(listing.root.joinpath(*parts)), label)

@@ -1,9 +1,10 @@
 """A list of images that are not decoded yet, with whatever labels they have."""
 
+import hashlib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,26 @@ from PIL import Image
 from fewlabel.errors import FewlabelError, counted
 
 Pixels = NDArray[Any]
-Source = Path | bytes | Pixels | Image.Image
+Source = Path | bytes | Pixels | Image.Image | Callable[[], Any]  # the last gives one of the others
 Label = str | int | float | bool
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Entry:
-    """One image. `name` is its path, or its place in an array or a list."""
+    """One image. `name` is its path, or its place in an array or a list.
+
+    Images of one `group`, such as a patient, stay on one side of any split.
+    """
 
     source: Source
     name: str
     label: Label | None = None
+    group: Label | None = None
+
+
+def fingerprint(content: bytes | memoryview) -> int:
+    """A digest that fits an int64."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:

@@ -1,12 +1,15 @@
-"""List the image files in a folder or an archive."""
+"""List the files in a folder or an archive."""
 
 import os
 import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 from fewlabel.data.images import natural_key
 from fewlabel.errors import FewlabelError
@@ -16,68 +19,95 @@ IMAGE_SUFFIXES = (
     *(".heic", ".heif", ".avif", ".jp2", ".pgm", ".ppm"),
 )
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-MOST_ARCHIVE_BYTES = 2 * 10**9
+MOST_UNPACKED_BYTES = 4 * 10**9
 
-_SYSTEM_FOLDERS = {"__MACOSX", "@eaDir", "$RECYCLE.BIN"}
+_BYTES_FOR_A_NAME = 1000  # so that millions of empty files count too
+_SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
 
 # A file's path below the top, as its parts.
 Parts = tuple[str, ...]
-Listing = dict[Parts, Path | bytes]
+# A file in an archive: its name, its size, and what opens it.
+_Member = tuple[str, int, Callable[[], IO[bytes] | None]]
 
 
-def list_images(root: Path) -> Listing:
-    """Each image's path, or for an archive its content, in natural order."""
-    found: Listing = dict(_walk(root, (), set()) if root.is_dir() else _unpack(root))
-    if not found:
+@dataclass(frozen=True)
+class Listing:
+    """In natural order: each image's path, or in an archive its content; and the other files."""
+
+    root: Path
+    images: dict[Parts, Path | bytes]
+    others: list[Parts]
+
+
+def list_files(root: Path) -> Listing:
+    files = dict(_walk(root, (), set()) if root.is_dir() else _unpack(root))
+    images = {parts: source for parts, source in files.items() if _is_image(parts)}
+    return Listing(root, images, [parts for parts in files if parts not in images])
+
+
+def check_unpacked_size(file: Path, size: int, remedy: str) -> None:
+    if size > MOST_UNPACKED_BYTES:
         raise FewlabelError(
-            f"No images in {root}. Looked at every depth for files that end in "
-            f"{', '.join(IMAGE_SUFFIXES)}."
+            f"{file} unpacks to over {MOST_UNPACKED_BYTES / 1e9:g} GB, which is the limit. {remedy}"
         )
-    return found
+
+
+def zipped_size(file: Path) -> int:
+    with zipfile.ZipFile(file) as zipped:
+        return sum(info.file_size for info in zipped.infolist())
+
+
+def _is_image(parts: Parts) -> bool:
+    return parts[-1].lower().endswith(IMAGE_SUFFIXES)
 
 
 def _is_litter(name: str) -> bool:
-    return name.startswith(".") or name in _SYSTEM_FOLDERS
+    return name.startswith(".") or name in _SYSTEM_NAMES
 
 
-def _walk(folder: Path, parts: Parts, visited: set[Path]) -> Iterator[tuple[Parts, Path]]:
+def _walk(folder: Path, parts: Parts, visited: set[Path]) -> Iterator[tuple[Parts, Path | bytes]]:
     visited.add(folder.resolve())
     with os.scandir(folder) as listing:
-        children = [child for child in listing if not _is_litter(child.name)]
+        children = {child: _is_folder(child) for child in listing if not _is_litter(child.name)}
     # Links are followed once. Those to folders come last, so that a real folder keeps its images.
-    children.sort(
-        key=lambda child: (child.is_symlink() and child.is_dir(), natural_key(child.name))
-    )
-    for child in children:
-        if child.is_dir():
-            if Path(child).resolve() not in visited:
-                yield from _walk(Path(child), (*parts, child.name), visited)
-        elif child.name.lower().endswith(IMAGE_SUFFIXES):
+    for child in sorted(
+        children, key=lambda c: (children[c] and c.is_symlink(), natural_key(c.name))
+    ):
+        if not children[child]:
             yield (*parts, child.name), folder / child.name
+        elif Path(child).resolve() not in visited:
+            yield from _walk(Path(child), (*parts, child.name), visited)
 
 
-def _unpack(archive: Path) -> list[tuple[Parts, bytes]]:
+def _is_folder(child: os.DirEntry[str]) -> bool:
+    # A DirEntry raises for a link that leads to itself, and a Path does not.
+    return Path(child).is_dir() if child.is_symlink() else child.is_dir()
+
+
+def _unpack(archive: Path) -> list[tuple[Parts, Path | bytes]]:
     """Into memory: nothing is written, so no path in the archive can lead anywhere."""
-    images, total = [], 0
+    wanted, total = [], 0
+    files: list[tuple[Parts, Path | bytes]] = []
     try:
-        for name, size, read in _members(archive):
-            parts = tuple(p for p in name.replace("\\", "/").split("/") if p not in ("", "."))
-            if name.lower().endswith(IMAGE_SUFFIXES) and not any(map(_is_litter, parts)):
-                total += size
-                if total > MOST_ARCHIVE_BYTES:
-                    raise FewlabelError(
-                        f"{archive} holds over {MOST_ARCHIVE_BYTES / 1e9:g} GB of images. "
-                        "Unpack it, and give the folder."
-                    )
-                images.append((parts, read()))
+        with _members(archive) as members:
+            for name, size, opener in members:
+                total += size + _BYTES_FOR_A_NAME
+                check_unpacked_size(archive, total, "Unpack it, and give the folder.")
+                parts = tuple(p for p in name.replace("\\", "/").split("/") if p.strip("."))
+                if parts and not any(map(_is_litter, parts)):
+                    wanted.append((parts, size, opener))
+            for parts, size, opener in wanted:
+                file = opener() if _is_image(parts) else None
+                files.append((parts, file.read(size) if file else b""))
     except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
         raise FewlabelError(
             f"Cannot read the archive {archive} ({error}). Unpack it, and give the folder."
         ) from error
-    return sorted(images, key=lambda image: [natural_key(part) for part in image[0]])
+    return sorted(files, key=lambda file: [natural_key(part) for part in file[0]])
 
 
-def _members(archive: Path) -> Iterator[tuple[str, int, Callable[[], bytes]]]:
+@contextmanager
+def _members(archive: Path) -> Iterator[Iterator[_Member]]:
     if archive.suffix.lower() == ".zip":
         # The zip programs of macOS and Linux write UTF-8 names without saying so.
         try:
@@ -85,10 +115,13 @@ def _members(archive: Path) -> Iterator[tuple[str, int, Callable[[], bytes]]]:
         except UnicodeDecodeError as error:
             raise zipfile.BadZipFile("its file names are not UTF-8") from error
         with zipped:
-            for info in zipped.infolist():
-                yield info.filename, info.file_size, partial(zipped.read, info)
+            infos = (info for info in zipped.infolist() if not info.is_dir())
+            yield ((info.filename, info.file_size, partial(zipped.open, info)) for info in infos)
     else:
         with tarfile.open(archive) as tar:
-            for member in tar:
-                if member.isfile() and (file := tar.extractfile(member)):
-                    yield member.name, member.size, file.read
+            # A link is listed as an empty file, and never followed.
+            yield (
+                (m.name, m.size, partial(tar.extractfile, m) if m.isfile() else lambda: None)
+                for m in tar
+                if not m.isdir()
+            )

@@ -6,28 +6,43 @@ from typing import Self
 
 import numpy as np
 
+from fewlabel.data.decode import MOST_BANDS
 from fewlabel.data.images import Entry, Pixels
 from fewlabel.errors import FewlabelError
+from fewlabel.options import Options
 
 _DEPTH_NAMES = {"uint8": "8-bit", "uint16": "16-bit", "float32": "floating-point"}
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Preprocessing:
+class Decoding:
+    """Images are resized to `size`. Of a stack, `stack` takes the max, the mean or one plane."""
+
+    size: int
+    stack: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing(Decoding):
     """Images become `size` × `size` × `bands` of `dtype`; `low` then maps to 0 and `high` to 1.
 
     The range belongs to the whole data set. Values outside it are not clipped.
     """
 
-    size: int
     bands: int
     dtype: str = "uint8"
     low: float = 0.0
     high: float = 255.0
 
+    def __post_init__(self) -> None:
+        Options(size=self.size, stack=self.stack)
+        known = self.bands in range(1, MOST_BANDS + 1) and self.dtype in _DEPTH_NAMES
+        if not (known and 0 < self.high - self.low < np.inf):
+            raise FewlabelError(f"{self!r} is not a rule that fewlabel can follow.")
+
     @classmethod
-    def common_to(cls, entries: Sequence[Entry], images: Sequence[Pixels]) -> Self:
+    def common_to(cls, entries: Sequence[Entry], images: Sequence[Pixels], way: Decoding) -> Self:
         """The rule that suits these decoded images. Grey goes with colour; nothing else mixes."""
         kinds: dict[tuple[str, int], int] = {}
         for place, image in enumerate(images):
@@ -41,7 +56,7 @@ class Preprocessing:
         ((dtype, bands),) = kinds
         if bands == 3 and all((image == image[..., :1]).all() for image in images):
             bands = 1
-        rule = cls(size=images[0].shape[0], bands=bands, dtype=dtype)
+        rule = cls(size=way.size, stack=way.stack, bands=bands, dtype=dtype)
         if dtype == "uint8":
             return rule
         low = min(0.0, *(float(image.min()) for image in images))

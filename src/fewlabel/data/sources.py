@@ -1,42 +1,60 @@
 """Turn whatever the user passes as images into one list."""
 
 import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from fewlabel.data.arrays import ARRAY_SUFFIXES, images_of, narrowed, read_array_file, with_labels
-from fewlabel.data.folders import Purpose, classes_in, images_in
+from fewlabel.data.arrays import ARRAY_SUFFIXES, images_of, read_array_file, with_values
+from fewlabel.data.folders import Purpose, classes_in, images_in, shards_in
+from fewlabel.data.frames import example, read_dataset, read_frame, read_parquet
 from fewlabel.data.images import Entry
-from fewlabel.data.listing import ARCHIVE_SUFFIXES, IMAGE_SUFFIXES
+from fewlabel.data.listing import ARCHIVE_SUFFIXES, IMAGE_SUFFIXES, list_files
 from fewlabel.data.tables import TABLE_SUFFIXES, read_table
-from fewlabel.errors import FewlabelError
+from fewlabel.errors import FewlabelError, counted, some
+from fewlabel.options import AS_USUAL, Reading
 from fewlabel.progress import Reporter
 
-# A path (image, folder, archive, table, array file), an array, a PIL image, or a list of these.
+# A path (image, folder, archive, table, array file), an array, a PIL image, a list of these,
+# a pandas table or a PyTorch dataset.
 Images = Any
 
 
-def find_images(images: Images, reporter: Reporter, purpose: Purpose | None = None) -> list[Entry]:
+def find_images(
+    images: Images, reporter: Reporter, purpose: Purpose | None = None, reading: Reading = AS_USUAL
+) -> list[Entry]:
     """The images, without labels."""
-    return _find(images, reporter, purpose, labeled=False)
+    return _Search(reporter, purpose, reading, labeled=False).find(images)
 
 
-def find_labeled(images: Images, labels: Any, purpose: Purpose, reporter: Reporter) -> list[Entry]:
+def find_labeled(
+    images: Images, labels: Any, purpose: Purpose, reporter: Reporter, reading: Reading = AS_USUAL
+) -> list[Entry]:
     """The images with `labels`, or if that is None, with those of their folders or tables."""
     if labels is not None:
-        return with_labels(find_images(images, reporter), labels)
-    return _find(images, reporter, purpose, labeled=True)
+        return with_values(find_images(images, reporter, None, reading), "label", labels)
+    return _Search(reporter, purpose, reading, labeled=True).find(images)
 
 
 def find_training_data(
-    images: Images, labels: Any, unlabeled: Images, reporter: Reporter
+    images: Images,
+    labels: Any,
+    unlabeled: Images,
+    reporter: Reporter,
+    reading: Reading = AS_USUAL,
+    groups: Any = None,
 ) -> list[Entry]:
     """The labeled images, and then the `unlabeled` ones, if that is not None."""
-    entries = find_labeled(images, labels, "train", reporter)
-    return entries if unlabeled is None else entries + find_images(unlabeled, reporter, "train")
+    entries = find_labeled(images, labels, "train", reporter, reading)
+    if groups is not None:
+        entries = with_values(entries, "group", groups)
+    if unlabeled is not None:
+        entries += find_images(unlabeled, reporter, "train", reading)
+    return entries
 
 
 def without_repeats(entries: list[Entry]) -> list[Entry]:
@@ -56,7 +74,7 @@ def without_repeats(entries: list[Entry]) -> list[Entry]:
 
 def _identity(entry: Entry) -> object:
     if isinstance(entry.source, bytes):
-        return entry.name
+        return entry.name, entry.source
     try:
         status = entry.source.stat() if isinstance(entry.source, Path) else None
     except OSError:
@@ -65,51 +83,78 @@ def _identity(entry: Entry) -> object:
     return (status.st_dev, status.st_ino or entry.name) if status else entry
 
 
-def _find(
-    images: Images, reporter: Reporter, purpose: Purpose | None, *, labeled: bool
-) -> list[Entry]:
-    if isinstance(images, str | os.PathLike | Image.Image):
-        images = [images]
-    if hasattr(images, "columns"):
-        if len(images.columns) != 1:
+@dataclass(frozen=True)
+class _Search:
+    reporter: Reporter
+    purpose: Purpose | None
+    reading: Reading
+    labeled: bool
+
+    def find(self, images: Images) -> list[Entry]:
+        if isinstance(images, str | os.PathLike | Image.Image):
+            images = [images]
+        if hasattr(images, "notna") and hasattr(images, "columns"):
+            entries = read_frame(images, self.reading, labeled=self.labeled)
+        elif hasattr(images, "__array__") and np.asarray(images).dtype.kind not in "OU":
+            entries = images_of(np.asarray(images))
+        elif _is_dataset(images):
+            entries = read_dataset(images, self.reading, labeled=self.labeled)
+        elif hasattr(images, "__iter__") and not isinstance(images, Mapping | bytes):
+            entries = []
+            for index, item in enumerate(images):
+                if isinstance(item, str | os.PathLike):
+                    entries += self._at(Path(item).expanduser())
+                else:
+                    entries.append(example(item, index, self.reading, labeled=self.labeled))
+        else:
             raise FewlabelError(
-                "Of a data frame, give the column of paths as X, and the labels as y."
+                "Images are paths, arrays, PIL images, a pandas table or a PyTorch dataset, "
+                f"not {type(images).__name__}."
             )
-        images = np.asarray(images)[:, 0]
-    if hasattr(images, "__array__") and np.asarray(images).dtype.kind not in "OU":
-        entries = images_of(np.asarray(images))
-    elif hasattr(images, "__iter__"):
-        entries = []
-        for index, item in enumerate(images):
-            if isinstance(item, str | os.PathLike):
-                entries += _find_at(Path(item).expanduser(), reporter, purpose, labeled=labeled)
-            else:
-                source = item if isinstance(item, Image.Image) else narrowed(np.asarray(item))
-                entries.append(Entry(source, f"images[{index}]"))
-    else:
-        raise FewlabelError(f"Images are paths, arrays or PIL images, not {type(images).__name__}.")
-    if not entries:
-        raise FewlabelError("No images were given: the list or array is empty.")
-    return entries
+        if not entries:
+            raise FewlabelError("No images were given: the list or array is empty.")
+        return entries
+
+    def _at(self, path: Path) -> list[Entry]:
+        suffix = path.suffix.lower()
+        if not path.exists():
+            raise FewlabelError(f"No such file or folder: {path}. Check the path.")
+        if path.is_dir() or path.name.lower().endswith(ARCHIVE_SUFFIXES):
+            return self._inside(path)
+        if suffix in TABLE_SUFFIXES:
+            return read_table(path, self.reading, labeled=self.labeled)
+        if suffix == ".parquet":
+            return read_parquet(path, self.reading, labeled=self.labeled)
+        if suffix in ARRAY_SUFFIXES:
+            return read_array_file(path, labeled=self.labeled)
+        if suffix in IMAGE_SUFFIXES:
+            return [Entry(path, str(path))]
+        raise FewlabelError(
+            f"{path} is not an image, a folder, an archive (zip, tar), a table (csv, tsv, xlsx, "
+            "parquet) or an array file (npy, npz). Save it as one of these."
+        )
+
+    def _inside(self, root: Path) -> list[Entry]:
+        listing = list_files(root)
+        others = some("/".join(parts) for parts in listing.others)
+        if not listing.images:
+            if shards := shards_in(listing, self.purpose, self.reporter):
+                return [entry for shard in shards for entry in self._at(shard)]
+            raise FewlabelError(
+                f"No images in {root}{f', only {others}' if others else ''}. Looked at every depth "
+                f"for files that end in {', '.join(IMAGE_SUFFIXES)}."
+            )
+        if others:
+            count = counted(len(listing.others), "file")
+            self.reporter.say(f"Left out {count} in {root} with no image's ending: {others}.")
+        if self.labeled and self.purpose:
+            return classes_in(listing, self.purpose, self.reporter)
+        return images_in(listing, self.purpose, self.reporter)
 
 
-def _find_at(
-    path: Path, reporter: Reporter, purpose: Purpose | None, *, labeled: bool
-) -> list[Entry]:
-    suffix = path.suffix.lower()
-    if not path.exists():
-        raise FewlabelError(f"No such file or folder: {path}. Check the path.")
-    if path.is_dir() or path.name.lower().endswith(ARCHIVE_SUFFIXES):
-        if labeled and purpose:
-            return classes_in(path, purpose, reporter)
-        return images_in(path, purpose, reporter)
-    if suffix in TABLE_SUFFIXES:
-        return read_table(path, labeled=labeled)
-    if suffix in ARRAY_SUFFIXES:
-        return read_array_file(path, labeled=labeled)
-    if suffix in IMAGE_SUFFIXES:
-        return [Entry(path, str(path))]
-    raise FewlabelError(
-        f"{path} is not an image, a folder, an archive (zip, tar), a table (csv, tsv, xlsx) or an "
-        "array file (npy, npz). Save it as one of these."
-    )
+def _is_dataset(images: Images) -> bool:
+    """Whether it is taken by index, as PyTorch's are unless they can iterate themselves."""
+    if isinstance(images, Sequence | Mapping) or hasattr(images, "__array__"):
+        return False
+    streams = any(kind.__name__ == "IterableDataset" for kind in type(images).__mro__)
+    return hasattr(images, "__getitem__") and hasattr(images, "__len__") and not streams

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from torch import nn
 from torch.optim import Optimizer
 
+from fewlabel import __version__
 from fewlabel.errors import FewlabelError
 from fewlabel.options import RunOptions
 from fewlabel.outputs import staged
@@ -48,10 +49,16 @@ class Journal:
         self._identity: dict[str, Any] = {}
         self._earlier: dict[str, Any] = {"identity": {}, "seconds": 0}
         if (folder / _INDEX).exists():
-            self._earlier = json.loads((folder / _INDEX).read_bytes())
+            with self._reading():
+                self._earlier = json.loads((folder / _INDEX).read_bytes())
         self._origin = started
         settings = asdict(replace(options, resume=False, overwrite=False))
-        self._require(json.loads(json.dumps(settings, default=str)))
+        self._require(json.loads(json.dumps(settings | {"version": __version__}, default=str)))
+
+    @property
+    def run(self) -> str:
+        """A digest of the options, and of the data that `begin` was given."""
+        return _digest(json.dumps(self._identity))
 
     def begin(self, **data: Sequence[np.ndarray]) -> float:
         """Check that the data is what the run began with, and return when the run started.
@@ -62,14 +69,14 @@ class Journal:
             digest = hashlib.sha256()
             for array in arrays:
                 digest.update(np.ascontiguousarray(array).view(np.uint8).data)
-            self._require({name: digest.hexdigest()})
+            self._require({name: digest.hexdigest()}, readable=False)
         if self._earlier["seconds"]:
             self._origin = time.monotonic() - self._earlier["seconds"]
         return self._origin
 
     def remember(self, name: str, compute: Callable[[], Mapping[str, Any]]) -> Arrays:
         """The numbers or arrays that `compute` returns, computed only once in the whole run."""
-        path = self._folder / f"{_file_name(name)}.result"
+        path = self._folder / f"{_digest(name)}.result"
         if not path.exists():
             self._scope = path.stem
             arrays = {key: np.array(value, order="C") for key, value in compute().items()}
@@ -77,7 +84,8 @@ class Journal:
             self._scope = ""
             for state in self._folder.glob(f"{path.stem}-*.state"):
                 state.unlink()
-        return safetensors.numpy.load_file(path)
+        with self._reading():
+            return safetensors.numpy.load_file(path)
 
     def save(
         self, stage: str, modules: nn.Module, optimisers: Sequence[Optimizer], at: Position
@@ -99,7 +107,7 @@ class Journal:
         path = self._state_of(stage)
         if not path.exists():
             return None
-        with safetensors.safe_open(path, "pt") as file:
+        with self._reading(), safetensors.safe_open(path, "pt") as file:
             step, started, deadline, finished = json.loads(file.metadata()["position"])
         tensors = safetensors.torch.load(path.read_bytes())
         modules.load_state_dict({name: t for name, t in tensors.items() if "/" not in name})
@@ -115,22 +123,31 @@ class Journal:
         deadline = None if deadline is None else self._origin + deadline
         return Position(step, self._origin + started, deadline, finished)
 
-    def _require(self, facts: dict[str, Any]) -> None:
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, safetensors.SafetensorError) as error:
+            raise FewlabelError(
+                f"Cannot resume, since {self._folder} is damaged. Delete it, and start again."
+            ) from error
+
+    def _require(self, facts: dict[str, Any], *, readable: bool = True) -> None:
         earlier = self._earlier["identity"]
         changed = [
-            name if name in ("images", "labels", "data") else f"{name} ({earlier[name]})"
+            name.replace("_", " ") + (f" ({earlier[name]})" if readable else "")
             for name, value in facts.items()
             if earlier.get(name, value) != value
         ]
         if changed:
             raise FewlabelError(
                 f"Cannot resume, since the run began with other {' and '.join(changed)}. "
-                "Give the same as then, or start again with --overwrite."
+                "Give the same as then, or start again with --overwrite and no --resume."
             )
         self._identity |= facts
 
     def _state_of(self, stage: str) -> Path:
-        return self._folder / f"{self._scope}-{_file_name(stage)}.state"
+        return self._folder / f"{self._scope}-{_digest(stage)}.state"
 
     def _write(self, path: Path, content: bytes) -> None:
         index = {"identity": self._identity, "seconds": time.monotonic() - self._origin}
@@ -154,15 +171,17 @@ def journal_for(
     finished = False
     try:
         with lock:
-            if (folder / _INDEX).exists() and not options.resume:
-                if not options.overwrite:
-                    raise FewlabelError(
-                        f"An unfinished run for {out} is kept in {folder}. "
-                        "Go on with --resume, or start again with --overwrite."
-                    )
-                for entry in (*folder.glob("*.state"), *folder.glob("*.result"), folder / _INDEX):
-                    entry.unlink()
-            elif options.resume and not (folder / _INDEX).exists():
+            unfinished = (folder / _INDEX).exists()
+            if unfinished and not (options.resume or options.overwrite):
+                raise FewlabelError(
+                    f"An unfinished run for {out} is kept in {folder}. "
+                    "Go on with --resume, or start again with --overwrite."
+                )
+            if not (unfinished and options.resume):
+                # Also without an index: a kill during the removal of a journal can leave entries.
+                for entry in (folder / _INDEX, *folder.glob("*.state"), *folder.glob("*.result")):
+                    entry.unlink(missing_ok=True)
+            if options.resume and not unfinished and not out.exists():
                 reporter.warn(f"No unfinished run is kept for {out}, so this one starts afresh.")
             yield Journal(folder, options, started)
             finished = True
@@ -173,5 +192,5 @@ def journal_for(
             reporter.say(f"The work so far is kept in {folder}, for --resume.")
 
 
-def _file_name(name: str) -> str:
-    return hashlib.sha256(name.encode()).hexdigest()[:16]
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

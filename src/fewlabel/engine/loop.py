@@ -2,13 +2,13 @@
 
 import time
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from fewlabel.engine.budget import Budget
@@ -18,7 +18,8 @@ from fewlabel.engine.schedules import Schedule
 from fewlabel.errors import FewlabelError, counted
 from fewlabel.progress import QUIET, Reporter
 
-_SECONDS_BETWEEN_CHECKPOINTS = 20
+# Between checkpoints, training takes this many times as long as one does, within these seconds.
+_TRAINING_TO_SAVING, _LEAST_SECONDS, _MOST_SECONDS = 200, 1.0, 20.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +58,8 @@ class Trainer:
         state = nn.ModuleList(part for part in (objective, schedule) if isinstance(part, nn.Module))
         at = self.journal and self.journal.restore(stage, state, optimisers)
         at = at or Position(0, time.monotonic(), budget.deadline)
-        budget, saved = replace(budget, deadline=at.deadline), time.monotonic()
+        budget, due = replace(budget, deadline=at.deadline), time.monotonic() + _LEAST_SECONDS
+        losses = torch.zeros((), device=self.hardware.device)
         groups = [group for optimiser in optimisers for group in optimiser.param_groups]
         rates = [group["lr"] for group in groups]
         objective.train()
@@ -68,13 +70,14 @@ class Trainer:
                 if factor := done < 1 and schedule(at.step, done):
                     for group, rate in zip(groups, rates, strict=True):
                         group["lr"] = rate * factor
-                    self._step(stage, at.step, objective, optimisers)
+                    losses += self._step(stage, at.step, objective, optimisers)
                 at = replace(at, step=at.step + 1) if factor else replace(at, finished=True)
-                if at.finished or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
-                    _check_finite(stage, objective)
+                if (now := time.monotonic()) > due or at.finished:
+                    check_finite(stage, [losses, *objective.state_dict().values()])
                     if self.journal:
                         self.journal.save(stage, state, optimisers, at)
-                    saved = time.monotonic()
+                    pause = _TRAINING_TO_SAVING * (time.monotonic() - now)
+                    due = time.monotonic() + min(max(pause, _LEAST_SECONDS), _MOST_SECONDS)
         objective.eval()
         self.reporter.say(
             f"{stage}: {counted(at.step, 'step')} in {time.monotonic() - at.started:.0f} s."
@@ -83,7 +86,7 @@ class Trainer:
 
     def _step(
         self, stage: str, step: int, objective: nn.Module, optimisers: Sequence[Optimizer]
-    ) -> None:
+    ) -> Tensor:
         with self.seeded(stage, step) as rng, self.hardware.autocast(), torch.enable_grad():
             loss = objective(rng)
         loss.backward()
@@ -91,10 +94,11 @@ class Trainer:
             for optimiser in optimisers:
                 optimiser.step()
                 optimiser.zero_grad()
+        return loss.detach()
 
 
-def _check_finite(stage: str, objective: nn.Module) -> None:
-    if not all(tensor.isfinite().all() for tensor in objective.state_dict().values()):
+def check_finite(stage: str, tensors: Iterable[Tensor]) -> None:
+    if not all(tensor.isfinite().all() for tensor in tensors):
         raise FewlabelError(
             f"{stage} diverged: its numbers are no longer finite, so nothing was saved. "
             "Try another seed or network, and look for images with extreme values."

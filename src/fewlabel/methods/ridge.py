@@ -1,4 +1,6 @@
-"""A ridge classifier on fixed features, with its leave-one-out scores in closed form."""
+"""A ridge classifier on fixed features, with its held-out scores in closed form."""
+
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -10,11 +12,11 @@ _PENALTY = 0.3  # for features of unit length
 class Ridge:
     """Fits `labels`, (n), from `features`, (n, width). Every class weighs the same.
 
-    The features are standardised by those of `population`, which may hold unlabeled images too.
+    Rows with one number in `groups` are held out together; by default, each is alone.
     """
 
-    def __init__(self, features: Tensor, labels: Tensor, population: Tensor) -> None:
-        deviation, self._centre = torch.std_mean(population.double(), dim=0, correction=0)
+    def __init__(self, features: Tensor, labels: Tensor, groups: Tensor | None = None) -> None:
+        deviation, self._centre = torch.std_mean(features.double(), dim=0, correction=0)
         # The floor keeps a feature that is nearly dead from being blown up.
         floor = 0.1 * deviation.mean() + 1e-12
         self._scale = 1 / ((deviation + floor) * len(deviation) ** 0.5)
@@ -24,6 +26,7 @@ class Ridge:
         penalties = _PENALTY * (counts / counts.mean())[labels]
         self._inverse = torch.linalg.inv(self._known @ self._known.T + penalties.diag() + 1)
         self._dual = self._inverse @ (targets - 1 / len(counts))
+        self._groups = torch.arange(len(labels)) if groups is None else groups
 
     def linear(self) -> tuple[Tensor, Tensor]:
         """The weight, (classes, width), and the bias that give the scores from raw features."""
@@ -31,10 +34,15 @@ class Ridge:
         return weight, self._dual.sum(dim=0) - weight @ self._centre
 
     def held_out_scores(self, features: Tensor) -> Tensor:
-        """The scores of each row by the classifier that lacks that row's training example."""
+        """The scores of each row by the classifier that lacks the examples of that row's group."""
         kernel = self._standardised(features) @ self._known.T + 1
-        influence = (kernel * self._inverse).sum(dim=1) / self._inverse.diagonal()
-        return kernel @ self._dual - influence[:, None] * self._dual
+        together, residuals = self._held_out
+        return kernel @ self._dual - (kernel @ self._inverse * together) @ residuals
+
+    @cached_property
+    def _held_out(self) -> tuple[Tensor, Tensor]:
+        together = self._groups[:, None] == self._groups
+        return together, torch.linalg.solve(self._inverse * together, self._dual)
 
     def _standardised(self, features: Tensor) -> Tensor:
         return (features.double() - self._centre) * self._scale

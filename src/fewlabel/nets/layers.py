@@ -85,8 +85,8 @@ class NormaliseLocalContrast(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         centred = images - self._local_mean(images)
-        deviation = self._local_mean(centred.square()).sqrt()
-        return centred / deviation.maximum(deviation.mean(dim=(2, 3), keepdim=True)).clamp(min=1e-4)
+        deviation = self._local_mean(centred.square()).clamp(min=1e-8).sqrt()
+        return centred / deviation.maximum(deviation.mean(dim=(2, 3), keepdim=True))
 
     def _local_mean(self, images: Tensor) -> Tensor:
         window = self._WINDOW

@@ -22,13 +22,18 @@ from fewlabel.nets.layers import (
 )
 
 MOST_WEIGHTS = 200_000_000
+MOST_LAYERS = 500
+MOST_MAPS = 16_384
+MOST_VALUES_A_PIXEL = 1024  # in one layer's maps
 
 _COUNT = r"([1-9]\d{0,5})"
-_EXEMPLAR = re.compile(r"(\d+c\d+-)+\d+f")
+_EXEMPLAR = re.compile(r"(?<![^-])(\d{1,6}c\d{1,6}-)+\d{1,6}f")
 
 
 def build_layers(notation: str, bands: int, size: int) -> tuple[list[nn.Module], int]:
     """The layers for images of `bands` × `size` × `size`, and the channels that they put out."""
+    if notation.count("-") >= MOST_LAYERS or len(notation) > 100 * MOST_LAYERS:
+        raise _too_large(f"{MOST_LAYERS} layers")
     words = layer_names(notation)
     builder = _Builder(bands, size)
     for word in words:
@@ -41,7 +46,7 @@ def build_layers(notation: str, bands: int, size: int) -> tuple[list[nn.Module],
                 f"{word!r} in the network {notation!r} is not a layer. Layers look like "
                 "C5(S1P2)@32, MP3(S2), BN, FC64 and D0.5, or the whole like 64c5-64c5-128f."
             )
-    if not builder.weights:
+    if not any(isinstance(layer, nn.Conv2d) for layer in builder.layers):
         raise FewlabelError(f"The network {notation!r} has no C or FC layer, so nothing to train.")
     if not words[-1].startswith("FC"):  # a closing FC layer gives the scores
         builder.activate()
@@ -62,6 +67,10 @@ def _from_exemplar(match: re.Match[str]) -> str:
     return "-".join([*words, f"FC{dense[:-1]}", "D0.5"])
 
 
+def _too_large(limit: str) -> FewlabelError:
+    return FewlabelError(f"The network has over {limit}, which is the limit. Make it smaller.")
+
+
 class _Builder:
     """Appends layers, and follows the shape of the maps.
 
@@ -72,7 +81,7 @@ class _Builder:
     def __init__(self, bands: int, size: int) -> None:
         self.layers: list[nn.Module] = []
         self.channels, self.side = bands, size
-        self.weights = 0
+        self._weights, self._pixels = 0, size**2
         self._unactivated: nn.Conv2d | None = None
 
     def activate(self) -> None:
@@ -88,14 +97,14 @@ class _Builder:
 
     def convolution(self, kernel: int, stride: int, padding: int, outputs: int) -> None:
         self._resize((self.side + 2 * padding - kernel) // stride + 1, f"C{kernel}")
-        self._count(kernel, outputs)
+        self._count(kernel, outputs, self.side)
         if stride == 1:
             self._add_trained(Convolution(self.channels, outputs, kernel, padding))
         else:
             self._add_trained(nn.Conv2d(self.channels, outputs, kernel, stride, padding))
 
     def dense(self, outputs: int) -> None:
-        self._count(self.side, outputs)
+        self._count(self.side, outputs, 1)
         self._add_trained(Dense(self.channels, outputs, self.side))
         self.side = 1
 
@@ -115,7 +124,7 @@ class _Builder:
         self.layers.append(nn.BatchNorm2d(self.channels))
 
     def whiten(self, patch: int) -> None:
-        self._count(patch, self.channels * patch**2)
+        self._count(patch, self.channels * patch**2, self.side // patch)
         self.append(Whiten(self.channels, patch))
         self.channels, self.side = self.channels * patch**2, math.ceil(self.side / patch)
 
@@ -135,10 +144,19 @@ class _Builder:
             )
         self.side = side
 
-    def _count(self, kernel: int, outputs: int) -> None:
-        self.weights += self.channels * kernel**2 * outputs
-        if self.weights > MOST_WEIGHTS:
-            raise FewlabelError(f"The network has over {MOST_WEIGHTS:,} weights. Make it smaller.")
+    def _count(self, kernel: int, outputs: int, side: int) -> None:
+        """Check a layer against the limits, before any memory is taken for it."""
+        if outputs > MOST_MAPS:
+            raise _too_large(f"{MOST_MAPS:,} maps in a layer")
+        self._weights += self.channels * kernel**2 * outputs
+        if self._weights > MOST_WEIGHTS:
+            raise _too_large(f"{MOST_WEIGHTS:,} weights")
+        if outputs * side**2 > MOST_VALUES_A_PIXEL * self._pixels:
+            raise _too_large(f"{MOST_VALUES_A_PIXEL:,} values in a layer for each pixel")
+
+    def subtract_mean(self) -> None:
+        self._count(self.side, 1, 1)
+        self.append(SubtractMean(self.channels, self.side))
 
 
 _LAYERS: dict[str, Callable[..., None]] = {
@@ -150,7 +168,7 @@ _LAYERS: dict[str, Callable[..., None]] = {
     r"BN": _Builder.batch_norm,
     r"LRN": _Builder.cross_map_norm,
     r"LCN": lambda builder: builder.append(NormaliseLocalContrast()),
-    r"Mean": lambda builder: builder.append(SubtractMean(builder.channels, builder.side)),
+    r"Mean": _Builder.subtract_mean,
     r"Std": lambda builder: builder.append(Standardise(builder.channels)),
     r"White([1-8])": _Builder.whiten,
 }

@@ -26,17 +26,17 @@ def preview(
     settings: ExemplarSettings | None = None,
     *,
     seed: int = 0,
+    path_column: str | None = None,
+    stack: str | None = None,
     overwrite: bool = False,
 ) -> None:
     """Write a PNG of seed patches from `images`, and of transformed views of the first."""
     check_file(Path(out), overwrite=overwrite)
-    settings, rng = (
-        settings or ExemplarSettings(),
-        np.random.default_rng(RunOptions(seed=seed).seed),
-    )
-    entries = find_images(images, QUIET)
+    options = RunOptions(seed=seed, path_column=path_column, stack=stack)
+    settings, rng = settings or ExemplarSettings(), np.random.default_rng(options.seed)
+    entries = find_images(images, QUIET, None, options)
     chosen = [entries[row] for row in rng.permutation(len(entries))[:_PATCHES]]
-    read = read_for_training(chosen, _SIZE, None, QUIET)
+    read = read_for_training(chosen, _SIZE, None, QUIET, options.stack)
     pixels = torch.from_numpy(read.pixels)
     seeds = settings.seeds(pixels, _PATCHES, rng)
     views = Views(pixels, read.preprocessing, settings.transformations, settings.view)

@@ -72,7 +72,7 @@ def run(
     hardware = Hardware.choose(options.device)
     experiment, size = _EXPERIMENTS[options.experiment]
     with journal_for(out, options, started, reporter) as journal:
-        data = read_benchmark(folder, size, reporter)
+        data = read_benchmark(folder, size, reporter, options.stack)
         started = journal.begin(data=data.arrays())
         trainer = Trainer(hardware=hardware, seed=options.seed, reporter=reporter, journal=journal)
         deadline = options.minutes and started + 60 * options.minutes - _SECONDS_TO_FINISH

@@ -1,13 +1,14 @@
 """Read the training images, and tell the user what was found."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from fewlabel.data.images import Entry, Label, no_labels, sorted_classes
+from fewlabel.data.images import Entry, Label, no_labels, sorted_classes, spelling_key
+from fewlabel.data.preprocessing import Decoding
 from fewlabel.data.reader import ImageSet, describe, read_images, typical_side
 from fewlabel.data.sources import without_repeats
 from fewlabel.errors import FewlabelError, counted, some
@@ -16,16 +17,21 @@ from fewlabel.progress import Reporter
 from fewlabel.recipe import plan
 from fewlabel.views.windows import Indices
 
+MOST_CLASSES = 2000
 _SHRINKING_TO_MENTION = 4
 
 
 @dataclass(frozen=True)
 class Labels:
-    """Image `images[i]` is of the class `classes[indices[i]]`."""
+    """Image `images[i]` is of the class `classes[indices[i]]`.
+
+    Images with one number in `groups` stay on one side of any split.
+    """
 
     classes: list[Label]
     images: Indices
     indices: Indices
+    groups: Indices
 
     @classmethod
     def of(cls, entries: Sequence[Entry]) -> Self:
@@ -39,8 +45,34 @@ class Labels:
                 f"Found only one class, {classes[0]!r}, with {counted(len(labels), 'image')}. "
                 "A classifier needs labeled images of at least two."
             )
+        if len(classes) > MOST_CLASSES:
+            raise FewlabelError(
+                f"Found {len(classes):,} classes, such as {some(map(repr, classes))}, and the "
+                f"limit is {MOST_CLASSES:,}. Check that these are the labels, or merge some."
+            )
         places = {label: place for place, label in enumerate(classes)}
-        return cls(classes, np.array([*labels]), np.array([places[x] for x in labels.values()]))
+        indices = np.array([places[label] for label in labels.values()])
+        return cls(classes, np.array([*labels]), indices, np.arange(len(indices)))
+
+    @classmethod
+    def found_in(cls, images: ImageSet, reporter: Reporter) -> Self:
+        """Those of the images that could be read, with their groups. Says what they are."""
+        lost = {e.label for e in images.failures} - {None, *(e.label for e in images.entries)}
+        if lost:
+            raise FewlabelError(
+                f"No image of {some(sorted(map(repr, lost)))} could be used; see above."
+            )
+        labels = cls.of(images.entries)
+        unlabeled = counted(len(images.entries) - len(labels.images), "unlabeled image")
+        reporter.say(f"Found {labels}; and {unlabeled}.")
+
+        entries = [images.entries[row] for row in labels.images]
+        prints = images.fingerprints[labels.images].tolist()
+        _tell_of_copies(entries, prints, reporter)
+        names = [None if entry.group is None else spelling_key(entry.group) for entry in entries]
+        if named := set(names) - {None}:
+            reporter.say(f"They are in {counted(len(named), 'group')}, which no split divides.")
+        return replace(labels, groups=_linked(prints, names))
 
     def at_most(self, count: int, rng: np.random.Generator, *, even: bool = False) -> Self:
         """About `count` of them, shuffled, with an equal share for each class.
@@ -53,24 +85,59 @@ class Labels:
             np.resize(rng.permutation(m), share if even else min(share, len(m))) for m in members
         ]
         rows = rng.permutation(np.concatenate(drawn))
-        return replace(self, images=self.images[rows], indices=self.indices[rows])
+        return replace(
+            self, images=self.images[rows], indices=self.indices[rows], groups=self.groups[rows]
+        )
 
     def __str__(self) -> str:
         counts = Counter(self.indices.tolist())
-        listed = some((f"{name} ({counts[i]:,})" for i, name in enumerate(self.classes)), most=20)
+        listed = some((f"{name} ({counts[i]:,})" for i, name in enumerate(self.classes)), most=200)
         return f"{len(self.images):,} labeled images in {len(self.classes)} classes: {listed}"
 
 
+def _tell_of_copies(entries: list[Entry], prints: list[int], reporter: Reporter) -> None:
+    first: dict[int, Entry] = {}
+    pairs = [(first.setdefault(key, e), e) for key, e in zip(prints, entries, strict=True)]
+    copies = [(one, other) for one, other in pairs if one is not other]
+    if copies:
+        listed = some(f"{other.name} = {one.name}" for one, other in copies)
+        reporter.say(f"Another's pixels are repeated by {counted(len(copies), 'image')}: {listed}.")
+    if clashes := [(one, other) for one, other in copies if one.label != other.label]:
+        listed = some(" and ".join(f"{e.name} ({e.label})" for e in pair) for pair in clashes)
+        reporter.warn(f"The same pixels have different labels in {listed}.")
+
+
+def _linked(*columns: Sequence[Hashable]) -> Indices:
+    """One number for all rows that are joined by sharing a value, other than None, in a column."""
+    rows = len(columns[0])
+    ends = []
+    for column in columns:
+        first: dict[Hashable, int] = {}
+        ends += [row if x is None else first.setdefault(x, row) for row, x in enumerate(column)]
+    starts = np.tile(np.arange(rows), len(columns))
+    if np.array_equal(starts, ends):
+        return starts[:rows]
+    from scipy import sparse
+
+    links = sparse.coo_array((np.ones(len(ends)), (starts, ends)), shape=(rows, rows))
+    return sparse.csgraph.connected_components(links, directed=False)[1]
+
+
 def read_for_training(
-    entries: list[Entry], size: int | None, start: Model | None, reporter: Reporter
+    entries: list[Entry],
+    size: int | None,
+    start: Model | None,
+    reporter: Reporter,
+    stack: str | None = None,
 ) -> ImageSet:
     """Read at `size`, by the rule of the model to `start` from if there is one."""
     entries = without_repeats(entries)
     if not entries:
         raise FewlabelError("No image is left to train on.")
-    side = typical_side(entries, plan.LARGEST_SIZE * _SHRINKING_TO_MENTION)
+    stack = stack or (start.preprocessing.stack if start else None)
+    side = typical_side(entries, plan.LARGEST_SIZE * _SHRINKING_TO_MENTION, stack)
     size = size or (start.preprocessing.size if start else plan.working_size(side))
-    rule = replace(start.preprocessing, size=size) if start else size
+    rule = replace(start.preprocessing if start else Decoding(size=size), size=size, stack=stack)
     images = read_images(entries, rule, reporter)
     if images.failures:
         reporter.warn(describe(images.failures))

@@ -1,7 +1,8 @@
 """Find out from the labels which changes leave an image in its class.
 
-A ridge classifier on the maps of one untrained layer is scored, leaving one out, on the labeled
-images as they are and as changed. A change that costs it much is one that the classes depend on.
+A ridge classifier on the maps of one untrained layer is scored, leaving one group out, on the
+labeled images as they are and as changed. A change that costs it much is one that the classes
+depend on.
 """
 
 from collections.abc import Callable
@@ -16,8 +17,8 @@ from fewlabel.methods.ridge import Ridge
 from fewlabel.nets.network import Network
 from fewlabel.options import Flips, Options
 from fewlabel.recipe import plan
+from fewlabel.recipe.intake import Labels
 from fewlabel.views import Transformations, Views, Windows
-from fewlabel.views.windows import Indices
 
 _JUDGE = "Std-White2-C3(S1P1)@64-MP2(S2)"
 _JUDGE_SIZE = 32
@@ -63,9 +64,7 @@ class Invariances:
 
 
 @torch.no_grad()
-def invariances_of(
-    views: Views, images: Indices, labels: Indices, rng: np.random.Generator
-) -> Invariances | None:
+def invariances_of(views: Views, labels: Labels, rng: np.random.Generator) -> Invariances | None:
     """The flips, turns, colour strength and crop that these labeled images of `views` allow.
 
     None if the classes are too subtle for the judge, which then cannot tell what does harm.
@@ -73,18 +72,20 @@ def invariances_of(
 
     def draw(colour: float) -> Tensor:
         changes = Invariances(colour=colour).transformations()
-        return replace(views, changes=changes, size=_JUDGE_SIZE).draw(Windows.whole(images), rng)
+        return replace(views, changes=changes, size=_JUDGE_SIZE).draw(
+            Windows.whole(labels.images), rng
+        )
 
     plain = draw(colour=0).cpu()
-    skill_on = _judge(plain, torch.from_numpy(labels))
+    skill_on = _judge(plain, labels)
     skill = skill_on(plain)
     if skill.mean() <= max(_LEAST_SKILL, 2 * skill.std() / len(skill) ** 0.5):
         return None
 
     def harmless(changed: Tensor, most_cost: float) -> bool:
         cost = skill - skill_on(changed.cpu())
-        counts = np.bincount(labels)
-        by_class = np.bincount(labels, cost) / counts
+        counts = np.bincount(labels.indices)
+        by_class = np.bincount(labels.indices, cost) / counts
         # Two classes among many, such as 6 and 9, may be all that depend on a change.
         hurt = (by_class > _CLASS_EVIDENCE * cost.std() / counts**0.5) & (by_class > 2 * most_cost)
         return cost.mean() <= most_cost * skill.mean() and not hurt.any()
@@ -105,7 +106,7 @@ def _one_quarter(images: Tensor) -> Tensor:
     return images[..., :half, :half].tile(2, 2)
 
 
-def _judge(images: Tensor, labels: Tensor) -> Callable[[Tensor], np.ndarray]:
+def _judge(images: Tensor, labels: Labels) -> Callable[[Tensor], np.ndarray]:
     """A function that scores versions of `images`: 1 if the true class ranks first, -1 if last."""
     network = Network(_JUDGE, bands=images.shape[1], size=_JUDGE_SIZE)
     network.measure_inputs(images)
@@ -113,12 +114,12 @@ def _judge(images: Tensor, labels: Tensor) -> Callable[[Tensor], np.ndarray]:
     def features(version: Tensor) -> Tensor:
         return functional.adaptive_avg_pool2d(next(network.maps(version)), _GRID).flatten(1)
 
-    known = features(images)
-    ridge = Ridge(known, labels, population=known)
+    known, classes = features(images), torch.from_numpy(labels.indices)
+    ridge = Ridge(known, classes, torch.from_numpy(labels.groups))
 
     def skill_on(version: Tensor) -> np.ndarray:
         scores = ridge.held_out_scores(features(version))
-        lead = scores.gather(1, labels[:, None]) - scores
+        lead = scores.gather(1, classes[:, None]) - scores
         return (lead.sign().sum(dim=1) / (scores.shape[1] - 1)).numpy()
 
     return skill_on

@@ -65,7 +65,7 @@ class Stages:
         if probe:
             # A random head's first gradients would undo what the features have learned.
             features = outputs_of(self.network, pixels, rule)
-            weight, _ = Ridge(features, torch.from_numpy(few.indices), features).linear()
+            weight, _ = Ridge(features, torch.from_numpy(few.indices)).linear()
             head.linear.weight.data = (_SCORE_SCALE * weight * features.std(dim=0)).float()
 
         classifier = nn.Sequential(self.network, head)

@@ -1,0 +1,92 @@
+"""Take images from pandas tables, Parquet files and PyTorch datasets."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from fewlabel.data.arrays import image_source, label_of
+from fewlabel.data.images import Entry, Source
+from fewlabel.data.listing import check_unpacked_size
+from fewlabel.data.records import Records
+from fewlabel.errors import FewlabelError
+from fewlabel.options import Reading
+
+
+def read_frame(frame: Any, reading: Reading, *, labeled: bool) -> list[Entry]:
+    """A pandas table. Its paths are relative to the current folder."""
+    cells = frame.astype(object).where(frame.notna(), None).to_numpy()
+    header = [str(column) for column in frame.columns]
+    return Records("table", Path(), header, dict(enumerate(cells))).entries(
+        reading, labeled=labeled
+    )
+
+
+def read_parquet(file: Path, reading: Reading, *, labeled: bool) -> list[Entry]:
+    """A table of paths, or of images with numbered classes as the Hugging Face hub stores them."""
+    try:
+        import pyarrow
+        from pyarrow import parquet
+    except ImportError as error:
+        raise FewlabelError(
+            f"Reading {file} needs pyarrow. Install fewlabel's extra `parquet`, or pyarrow itself."
+        ) from error
+    try:
+        about = parquet.read_metadata(file)
+        size = sum(about.row_group(part).total_byte_size for part in range(about.num_row_groups))
+        check_unpacked_size(file, size, "Split it, and give the folder.")
+        table = parquet.read_table(file)
+    except pyarrow.ArrowException as error:
+        raise FewlabelError(f"{file} is not a valid Parquet file ({error}).") from error
+
+    columns = table.to_pydict()
+    hub = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
+    for name, feature in hub.get("info", {}).get("features", {}).items():
+        if name in columns and isinstance(feature, dict) and "names" in feature:
+            classes = dict(enumerate(feature["names"]))  # the hub gives -1 for no label
+            columns[name] = [classes.get(index) for index in columns[name]]
+    held = [field.name for field in table.schema if "bytes: " in str(field.type)]
+    if len(held) == 1 and not reading.path_column:
+        reading = replace(reading, path_column=held[0])
+    rows = dict(enumerate(zip(*columns.values(), strict=True)))
+    return Records(str(file), file.parent, [*columns], rows).entries(reading, labeled=labeled)
+
+
+def read_dataset(dataset: Any, reading: Reading, *, labeled: bool) -> list[Entry]:
+    """A dataset with a length. Its images are fetched again when decoded, and so never all held."""
+    return [
+        Entry(
+            partial(_image_at, dataset, index, reading),
+            f"images[{index}]",
+            example(dataset[index], index, reading, labeled=True).label if labeled else None,
+        )
+        for index in range(len(dataset))
+    ]
+
+
+def example(item: Any, index: int, reading: Reading, *, labeled: bool) -> Entry:
+    """What a dataset or a list gives: an image, a pair of image and label, or a row as a dict."""
+    if isinstance(item, Mapping):
+        row = Records("images", Path(), [*map(str, item)], {index: [*item.values()]})
+        return row.entries(reading, labeled=labeled)[0]
+    label = None
+    if isinstance(item, tuple | list) and 1 <= len(item) <= 2 and _is_image(item[0]):
+        item, label = item[0], label_of(item[1]) if labeled and item[1:] else None
+    if isinstance(item, str | os.PathLike):
+        return Entry(Path(item), str(item), label)
+    return Entry(image_source(item), f"images[{index}]", label)
+
+
+def _image_at(dataset: Any, index: int, reading: Reading) -> Source:
+    return example(dataset[index], index, reading, labeled=False).source
+
+
+def _is_image(value: object) -> bool:
+    is_array = hasattr(value, "__array__") and np.asarray(value).ndim >= 2
+    return is_array or isinstance(value, Image.Image | str | os.PathLike)

@@ -1,0 +1,116 @@
+"""Tables in memory, Parquet, datasets and array files give what the plain arrays do."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pyarrow
+import pytest
+import torch
+from PIL import Image
+from pyarrow import parquet
+from samples import CLASSES, stripes, write_image
+
+from fewlabel import FewlabelError
+from fewlabel.data.sources import find_images, find_labeled, find_training_data
+from fewlabel.options import Reading
+from fewlabel.progress import QUIET
+from fewlabel.recipe.intake import Labels, read_for_training
+
+X, Y = stripes(2)
+INDICES = np.arange(6) // 2
+
+
+def read(source, purpose="train", **columns):
+    entries = find_labeled(source, None, purpose, QUIET, Reading(**columns))
+    images = read_for_training(entries, 16, None, QUIET)
+    assert np.array_equal(images.pixels, X)
+    return [entry.label for entry in images.entries]
+
+
+def write_hub_table(path, images=X, labels=INDICES):
+    files = [io.BytesIO() for _ in images]
+    for image, file in zip(images, files, strict=True):
+        Image.fromarray(image).save(file, "PNG")
+    features = {"img": {"_type": "Image"}, "label": {"names": CLASSES, "_type": "ClassLabel"}}
+    table = pyarrow.table(
+        {
+            "file": ["gone.png"] * len(files),
+            "img": [{"bytes": file.getvalue(), "path": "gone.png"} for file in files],
+            "label": labels,
+        },
+        metadata={"huggingface": json.dumps({"info": {"features": features}})},
+    )
+    path.parent.mkdir(exist_ok=True)
+    parquet.write_table(table, path)
+    return path
+
+
+def test_a_hub_table_has_named_classes_and_minus_one_for_none(tmp_path):
+    file = write_hub_table(tmp_path / "a.parquet", labels=[*INDICES[:5], -1])
+    assert read(file) == [*Y[:5], None]
+    assert find_images(file, QUIET)[3].name == f"{file}[3]"
+    file.write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(FewlabelError, match="not a valid Parquet file"):
+        read(file)
+
+
+def test_of_a_folder_of_shards_the_test_split_is_never_trained_on(tmp_path):
+    write_hub_table(tmp_path / "data" / "train-00000-of-00002.parquet", X[:4], INDICES[:4])
+    write_hub_table(tmp_path / "data" / "train-00001-of-00002.parquet", X[4:], INDICES[4:])
+    write_hub_table(tmp_path / "data" / "test-00000-of-00001.parquet", labels=[2] * 6)
+    assert read(tmp_path) == [*Y]
+    assert read(tmp_path, "test") == ["plain"] * 6
+
+
+def test_pandas_tables_of_paths_or_of_images(tmp_path):
+    paths = [write_image(tmp_path / f"{index}.png", image) for index, image in enumerate(X)]
+    for images in (paths, [*map(str, paths)], [*X], [*map(Image.fromarray, X)]):
+        frame = pd.DataFrame({"Class": pd.Categorical([*Y[:5], None]), "image": images})
+        assert read(frame) == [*Y[:5], None]
+    frame = pd.DataFrame({"photo": [path.name for path in paths], "kind": INDICES})
+    frame.to_parquet(tmp_path / "a.parquet")
+    assert read(tmp_path / "a.parquet", path_column="photo", label_column="kind") == [*INDICES]
+    with pytest.raises(FewlabelError, match="path_column="):
+        read(frame)
+
+
+class Rows(torch.utils.data.Dataset):
+    def __len__(self):
+        return len(X)
+
+    def __getitem__(self, index):
+        return {"image": Image.fromarray(X[index]), "label": INDICES[index]}
+
+
+class Stream(torch.utils.data.IterableDataset):
+    def __iter__(self):
+        return zip(map(Image.fromarray, X), INDICES, strict=True)
+
+
+def test_pytorch_datasets():
+    planar = torch.from_numpy(X).permute(0, 3, 1, 2)
+    pairs = torch.utils.data.TensorDataset(planar, torch.from_numpy(INDICES))
+    for dataset in (pairs, torch.utils.data.Subset(pairs, range(6)), [*pairs], Rows(), Stream()):
+        labels = read(dataset)
+        assert labels == [*INDICES]
+        assert {type(label) for label in labels} == {int}
+    assert read(torch.utils.data.TensorDataset(planar)) == [None] * 6
+
+
+def test_array_files(tmp_path):
+    np.savez(tmp_path / "a.npz", images=X, labels=Y, groups=INDICES)
+    assert read(tmp_path / "a.npz") == [*Y]
+    assert find_labeled(tmp_path / "a.npz", None, "train", QUIET)[5].group == 2
+    np.savez(tmp_path / "a.npz", images=X, labels=Y.astype(object))
+    with pytest.raises(FewlabelError, match="holds Python objects"):
+        read(tmp_path / "a.npz")
+
+
+def test_copies_and_groups_are_joined_into_one_side_of_any_split(capsys):
+    groups = ["p1", "P1", None, "p2", None, None]
+    entries = find_training_data(X[[0, 1, 1, 3, 4, 5]], Y, None, QUIET, groups=groups)
+    labels = Labels.found_in(read_for_training(entries, 16, None, QUIET), QUIET)
+    assert labels.groups.tolist() == [0, 0, 0, 1, 2, 3]
+    assert "labels in images[1] (across) and images[2] (down)" in capsys.readouterr().err
