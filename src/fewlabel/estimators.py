@@ -16,10 +16,13 @@ from fewlabel.data.images import Entry
 from fewlabel.data.sources import Images, find_images, find_labeled, find_training_data
 from fewlabel.engine.hardware import Hardware
 from fewlabel.evaluation import Evaluation, evaluate
+from fewlabel.export import Deployed, export_onnx
 from fewlabel.model import Model, Prediction
 from fewlabel.model_folder import load_model, save_model
 from fewlabel.options import Flips, Method, Options, Reading
 from fewlabel.progress import QUIET, Reporter
+from fewlabel.sorting import sorter
+from fewlabel.thresholds import Thresholds, by_class, decided
 
 PathLike = str | os.PathLike[str]
 
@@ -64,6 +67,14 @@ class _Estimator(TransformerMixin, BaseEstimator):
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write the model folder. `overwrite` replaces an earlier model, and nothing else."""
         save_model(self._model, Path(folder).expanduser(), overwrite=overwrite)
+
+    def export(self, file: PathLike, *, overwrite: bool = False) -> None:
+        """Write the ONNX file of `fewlabel export`."""
+        export_onnx(self._model, Path(file).expanduser(), overwrite=overwrite)
+
+    def to_module(self) -> torch.nn.Module:
+        """A copy as a plain module on the CPU, which takes and gives what the ONNX file does."""
+        return Deployed(self._model)
 
     @property
     def _model(self) -> Model:
@@ -159,18 +170,36 @@ class Classifier(ClassifierMixin, _Estimator):
         """The probability of each class: (images, classes)."""
         return self._model.probabilities(self._entries(X), self._device, self._reporter).whole()
 
-    def predict(self, X: Images) -> np.ndarray:
-        """The class of each image."""
-        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+    def predict(self, X: Images, thresholds: Thresholds | None = None) -> np.ndarray:
+        """The class of each image.
 
-    def predict_rows(self, X: Images) -> list[Prediction]:
-        """The rows of `fewlabel predict`: each image's path, label and confidence, or its error."""
-        return self._model.predict(self._entries(X), self._device, self._reporter)
+        A class in `thresholds` goes to just those images that have at least that probability of it.
+        """
+        limits = by_class(thresholds, self._model.classes)
+        return self.classes_[decided(self.predict_proba(X), limits)]
 
-    def evaluate(self, X: Images, y: Any = None) -> Evaluation:
+    def predict_rows(
+        self,
+        X: Images,
+        thresholds: Thresholds | None = None,
+        *,
+        sort_into: PathLike | None = None,
+        link: bool = False,
+    ) -> list[Prediction]:
+        """The rows of `fewlabel predict`: each image's path, label and confidence, or its error.
+
+        `sort_into` is a new folder, in which each class gets copies of its images, or else `link`s.
+        """
+        entries = self._entries(X)
+        sort = sorter(entries, Path(sort_into).expanduser() if sort_into else None, link=link)
+        rows = self._model.predict(entries, self._device, self._reporter, thresholds)
+        sort(rows)
+        return rows
+
+    def evaluate(self, X: Images, y: Any = None, *, recall: float | None = None) -> Evaluation:
         """The scores of `fewlabel evaluate`, against `y` or the labels of X's folders or tables."""
         entries = find_labeled(X, y, "test", self._reporter, self._reading)
-        return evaluate(self._model, entries, self._device, self._reporter)
+        return evaluate(self._model, entries, self._device, self._reporter, recall)
 
     def score(self, X: Images, y: Any = None) -> float:
         """The accuracy, from 0 to 1."""

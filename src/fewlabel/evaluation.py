@@ -1,8 +1,8 @@
 """Score a classifier against labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import compress
+from dataclasses import dataclass, replace
+from itertools import compress, zip_longest
 
 import numpy as np
 import torch
@@ -12,15 +12,21 @@ from fewlabel.data.reader import describe
 from fewlabel.errors import counted, some
 from fewlabel.model import Model
 from fewlabel.progress import Reporter
+from fewlabel.thresholds import OperatingPoint, average_precision, operating_point, probability
 
 
 @dataclass(frozen=True)
 class ClassScore:
-    """`recall` is None for a class with no images, and `precision` for one never predicted."""
+    """`precision` is None for a class never predicted, and the others for one with no images.
+
+    `at_recall` has the threshold for the recall that was asked for.
+    """
 
     images: int
     recall: float | None
     precision: float | None
+    average_precision: float | None = None
+    at_recall: OperatingPoint | None = None
 
 
 @dataclass(frozen=True)
@@ -45,10 +51,46 @@ class Evaluation:
     unlabeled_overlap: int
     accuracy_without_overlap: float | None
 
+    def __str__(self) -> str:
+        lines = [
+            f"Accuracy {_percent(self.accuracy)} on {counted(self.images, 'image')}; "
+            f"balanced accuracy {_percent(self.balanced_accuracy)}"
+        ]
+        if self.overlap:
+            lines.append(
+                f"Overlap: it was trained on {self.overlap:,} of them; "
+                f"accuracy on the rest {_percent(self.accuracy_without_overlap)}"
+            )
+        if self.unlabeled_overlap:
+            lines.append(f"Overlap: it saw {self.unlabeled_overlap:,} of them without a label")
+        table = [["class", "images", "recall", "precision", "average precision"]]
+        if any(score.at_recall for score in self.per_class.values()):
+            table[0] += ["threshold", "its recall", "its precision"]
+        for name, score in self.per_class.items():
+            shares = (score.recall, score.precision, score.average_precision)
+            table.append([name, f"{score.images:,}", *map(_percent, shares)])
+            if point := score.at_recall:
+                table[-1] += [
+                    f"{point.threshold:g}",
+                    *map(_percent, (point.recall, point.precision)),
+                ]
+        first, *widths = (max(map(len, column)) for column in zip_longest(*table, fillvalue=""))
+        rows = ("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in table)
+        return "\n".join([*lines, "", *rows])
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
 
 def evaluate(
-    model: Model, entries: Sequence[Entry], device: torch.device, reporter: Reporter
+    model: Model,
+    entries: Sequence[Entry],
+    device: torch.device,
+    reporter: Reporter,
+    recall: float | None = None,
 ) -> Evaluation:
+    recall = None if recall is None else probability("recall", recall)
     labeled = [entry for entry in entries if entry.label is not None]
     if not labeled:
         raise no_labels(len(entries))
@@ -84,6 +126,13 @@ def evaluate(
         name: ClassScore(images, right / images if images else None, right / said if said else None)
         for name, (right, images, said) in zip(classes, totals.tolist(), strict=True)
     }
+    for place in np.unique(actual[actual < len(known)]):
+        scores, wanted = outputs.values[:, place], actual == place
+        per_class[known[place]] = replace(
+            per_class[known[place]],
+            average_precision=average_precision(scores, wanted),
+            at_recall=None if recall is None else operating_point(scores, wanted, recall),
+        )
     return Evaluation(
         images=len(truth),
         accuracy=float(confusion.trace() / len(truth)),

@@ -15,6 +15,7 @@ from fewlabel.data.reader import Failures, describe, none_readable, read_in_part
 from fewlabel.errors import FewlabelError
 from fewlabel.nets.network import Network
 from fewlabel.progress import Reporter
+from fewlabel.thresholds import Thresholds, by_class, decided
 from fewlabel.views import scaled_batches
 
 
@@ -54,12 +55,16 @@ class Outputs:
 
 @dataclass(frozen=True)
 class Prediction:
-    """An image's class, or else the `error` that kept it from having one."""
+    """An image's class, or else the `error` that kept it from having one.
+
+    `confidence` is the probability of `label`, and `probabilities` are those of all the classes.
+    """
 
     path: str
     label: Label | None = None
     confidence: float | None = None
     error: str | None = None
+    probabilities: np.ndarray | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -115,16 +120,21 @@ class Model:
         return apply(classifier, self.preprocessing, entries, device, reporter)
 
     def predict(
-        self, entries: Sequence[Entry], device: torch.device, reporter: Reporter
+        self,
+        entries: Sequence[Entry],
+        device: torch.device,
+        reporter: Reporter,
+        thresholds: Thresholds | None = None,
     ) -> list[Prediction]:
         """One prediction for each of `entries`, in order."""
+        limits = by_class(thresholds, self.classes) if self.classes else {}
         outputs = self.probabilities(entries, device, reporter)
         found = {
             entry: Prediction(entry.name, error=why) for entry, why in outputs.failures.items()
         }
-        best = zip(outputs.values.argmax(axis=1), outputs.values.max(axis=1).tolist(), strict=True)
-        for entry, (index, confidence) in zip(outputs.entries, best, strict=True):
-            found[entry] = Prediction(entry.name, self.classes[index], confidence)
+        places = decided(outputs.values, limits).tolist()
+        for entry, place, row in zip(outputs.entries, places, outputs.values, strict=True):
+            found[entry] = Prediction(entry.name, self.classes[place], float(row[place]), None, row)
         return [found[entry] for entry in entries]
 
 

@@ -65,9 +65,10 @@ def staged(path: Path) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".fewlabel-") as scratch:
         draft = Path(scratch, path.name)
         yield draft
-        for file in filter(Path.is_file, [draft, *draft.rglob("*")]):
-            with file.open("rb+") as written:
-                os.fsync(written.fileno())
+        for file in (draft, *draft.rglob("*")):
+            if file.is_file() and not file.is_symlink():
+                with file.open("rb+") as written:
+                    os.fsync(written.fileno())
         if path.is_dir():
             _replace_folder(draft, path)
         else:

@@ -25,6 +25,7 @@ for command in (
     apply.predict,
     apply.evaluate,
     apply.embed,
+    apply.export,
     papers.preview,
     papers.reproduce,
     train.demo,

@@ -1,6 +1,7 @@
 """The commands that apply a model to images."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -28,8 +29,8 @@ from fewlabel.options import Reading
 if TYPE_CHECKING:
     import torch
 
-    from fewlabel.evaluation import Evaluation
-    from fewlabel.model import Model
+    from fewlabel.data.images import Label
+    from fewlabel.model import Model, Prediction
 
 
 def predict(
@@ -37,6 +38,19 @@ def predict(
     model: ModelFolder,
     images: Images,
     out: Annotated[Path, Option(metavar="FILE.csv", help="The table to write.")],
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add a column for each class.")
+    ] = False,
+    threshold: Annotated[
+        list[str] | None,
+        Option(metavar="CLASS=P", help="Give CLASS from this probability up. Repeatable."),
+    ] = None,
+    sort_into: Annotated[
+        Path | None, Option(metavar="DIR", help="Copy the images into a folder for each class.")
+    ] = None,
+    link: Annotated[
+        bool, Option("--link", help="With --sort-into: link, and do not copy.")
+    ] = False,
     path_column: PathColumn = None,
     stack: Stack = None,
     device: Device = "auto",
@@ -45,22 +59,30 @@ def predict(
 ) -> None:
     """Write each image's path, label, confidence and error."""
     _check_out(out, (".csv", ".tsv"), images, overwrite=overwrite)
+    thresholds = dict(map(_class_and_threshold, threshold or []))
     reporter = begin(quiet=quiet)
     from fewlabel.data.sources import find_images
     from fewlabel.data.tables import paths_for, write_table
     from fewlabel.outputs import staged
+    from fewlabel.sorting import sorter
 
     loaded, hardware, reading = _load(context, model, device)
-    predictions = loaded.predict(find_images(images, reporter, None, reading), hardware, reporter)
+    entries = find_images(images, reporter, None, reading)
+    sort = sorter(entries, sort_into, link=link)
+    predictions = loaded.predict(entries, hardware, reporter, thresholds)
+    extra = [f"probability_{label}" for label in loaded.classes] if probabilities else []
+
+    def cells(row: "Prediction") -> list[str]:
+        if row.probabilities is None:
+            return ["", "", str(row.error), *[""] * len(extra)]
+        shares = (f"{share:.4g}" for share in row.probabilities[: len(extra)])
+        return [str(row.label), f"{row.confidence:.4f}", "", *shares]
+
     paths = paths_for(out, (row.path for row in predictions))
-    rows = (
-        (path, "", "", row.error)
-        if row.error
-        else (path, str(row.label), f"{row.confidence:.4f}", "")
-        for path, row in zip(paths, predictions, strict=True)
-    )
+    rows = ([path, *cells(row)] for path, row in zip(paths, predictions, strict=True))
+    sort(predictions)  # first, since the table may be meant to lie in that folder
     with staged(out) as draft:
-        write_table(draft, ("path", "label", "confidence", "error"), rows)
+        write_table(draft, ("path", "label", "confidence", "error", *extra), rows)
     if failed := sum(row.error is not None for row in predictions):
         reporter.warn(f"{counted(failed, 'image')} could not be used; the column error says why.")
     reporter.say(f"Wrote {counted(len(predictions), 'row')} to {out}.")
@@ -73,6 +95,9 @@ def evaluate(
     as_json: Annotated[
         bool, Option("--json", help="Print JSON, with the confusion matrix.")
     ] = False,
+    recall: Annotated[
+        float | None, Option(metavar="R", help="Find each class's threshold for this recall.")
+    ] = None,
     path_column: PathColumn = None,
     label_column: LabelColumn = None,
     stack: Stack = None,
@@ -86,8 +111,8 @@ def evaluate(
 
     loaded, hardware, reading = _load(context, model, device)
     entries = find_labeled(data, None, "test", reporter, reading)
-    scores = evaluation.evaluate(loaded, entries, hardware, reporter)
-    typer.echo(json.dumps(asdict(scores)) if as_json else _as_text(scores))
+    scores = evaluation.evaluate(loaded, entries, hardware, reporter, recall)
+    typer.echo(json.dumps(asdict(scores)) if as_json else str(scores))
 
 
 def embed(
@@ -121,6 +146,30 @@ def embed(
     reporter.say(f"Wrote {counted(len(paths), 'embedding')} to {out}.")
 
 
+def export(
+    model: ModelFolder,
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
+    overwrite: Overwrite = False,
+    quiet: Quiet = False,
+) -> None:
+    """Write the model as ONNX, and check it against PyTorch."""
+    check_suffix(out, ".onnx")
+    reporter = begin(quiet=quiet)
+    from fewlabel.export import export_onnx
+    from fewlabel.model_folder import load_model
+
+    difference = export_onnx(load_model(model), out, overwrite=overwrite)
+    reporter.say(f"Wrote {out}. On trial images, it is within {difference:.1g} of PyTorch.")
+
+
+def _class_and_threshold(text: str) -> "tuple[Label, float]":
+    name, _, number = text.rpartition("=")
+    with suppress(ValueError):
+        if name:
+            return name, float(number)
+    raise FewlabelError(f"--threshold is {text!r}, but must be like scratch=0.2.")
+
+
 def _check_out(out: Path, suffixes: tuple[str, ...], source: Path, *, overwrite: bool) -> None:
     from fewlabel.outputs import check_file
 
@@ -138,26 +187,3 @@ def _load(
 
     reading = options_from(context, Reading)
     return load_model(folder).with_stack(reading.stack), Hardware.choose(device).device, reading
-
-
-def _as_text(scores: "Evaluation") -> str:
-    def share(value: float | None) -> str:
-        return "-" if value is None else f"{value:.1%}"
-
-    width = max(map(len, ["class", *scores.classes]))
-    table = [("class", "images", "recall", "precision")] + [
-        (name, f"{score.images:,}", share(score.recall), share(score.precision))
-        for name, score in scores.per_class.items()
-    ]
-    summary = (
-        f"Accuracy {share(scores.accuracy)} on {counted(scores.images, 'image')}; "
-        f"balanced accuracy {share(scores.balanced_accuracy)}\n"
-    )
-    if scores.overlap:
-        summary += (
-            f"Overlap: it was trained on {scores.overlap:,} of them; "
-            f"accuracy on the rest {share(scores.accuracy_without_overlap)}\n"
-        )
-    if scores.unlabeled_overlap:
-        summary += f"Overlap: it saw {scores.unlabeled_overlap:,} of them without a label\n"
-    return "\n".join([summary, *(f"{a:<{width}}{b:>9}{c:>9}{d:>11}" for a, b, c, d in table)])

@@ -1,0 +1,44 @@
+import shutil
+
+import numpy as np
+import pytest
+from samples import stripes, write_image
+
+from fewlabel import Classifier, FewlabelError
+
+X, Y = stripes(1, seed=1)
+
+
+@pytest.fixture
+def images(tmp_path):
+    for name, image in {"a/1.png": X[0], "b/1.png": X[0], "2.png": X[1]}.items():
+        write_image(tmp_path / "in" / name, image)
+    (tmp_path / "in" / "bad.png").touch()
+    return tmp_path / "in"
+
+
+def files_in(folder):
+    return {
+        path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*.png")
+    }
+
+
+@pytest.mark.parametrize("how", ["copy", "link", "archive"])
+def test_each_image_goes_to_its_class_and_none_is_lost(run, model, images, tmp_path, how):
+    source = shutil.make_archive(tmp_path / "a", "zip", images) if how == "archive" else images
+    before, folder = files_in(images), tmp_path / "sorted"
+    predict = ["predict", model, source, "--out", folder / "p.csv", "--sort-into", folder]
+    assert run(*predict, *["--link"] * (how == "link"))[0] == 0
+    expected = {"across/a/1.png": "a/1.png", "across/b/1.png": "b/1.png", "down/2.png": "2.png"}
+    assert files_in(folder) == {name: before[old] for name, old in expected.items()}
+    assert (folder / "down" / "2.png").is_symlink() == (how == "link")
+    assert "not fewlabel's to replace" in run(*predict, "--overwrite")[0]
+    assert files_in(images) == before
+
+
+def test_a_class_name_never_leads_outside_the_folder(images, tmp_path):
+    model = Classifier(steps=20, verbose=False).fit(stripes(8)[0], np.repeat(["..", "/a", "c"], 8))
+    model.predict_rows(images, sort_into=tmp_path / "sorted")
+    assert sorted(path.name for path in (tmp_path / "sorted").iterdir()) == ["%2E%2E", "%2Fa"]
+    with pytest.raises(FewlabelError, match="not a file of its own"):
+        model.predict_rows(X, sort_into=tmp_path / "other")
