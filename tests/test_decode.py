@@ -161,3 +161,38 @@ def test_a_48_megapixel_photo(tmp_path):
     small, decoded_side = decode(tmp_path / "a.jpg", 48)
     assert decoded_side == 1000
     assert np.abs(small - np.array([200, 100, 50])).max() <= 2
+
+
+def test_pages_without_names_are_a_stack(tmp_path):
+    planes = noise(18, 20, 20)
+    tifffile.imwrite(tmp_path / "at once.tif", planes)
+    with tifffile.TiffWriter(tmp_path / "one by one.tif") as writer:
+        for plane in planes:
+            writer.write(plane)
+    for path in tmp_path.iterdir():
+        with pytest.raises(FewlabelError, match="18 along pages"):
+            pixels(path)
+        assert np.array_equal(pixels(path, stack="17")[..., 0], planes[17])
+        assert np.array_equal(pixels(path, stack="max")[..., 0], planes.max(axis=0))
+
+
+def test_other_deep_formats_keep_every_bit_or_say_why_not(tmp_path):
+    deep = noise(20, 20, 3, dtype=np.uint16, high=65536)
+    grey = deep[..., :1]
+    assert np.array_equal(pixels(imagecodecs.jpeg2k_encode(deep, reversible=True)), deep)
+    pgm = pixels(b"P5 20 20 65535\n" + grey.astype(">u2").tobytes())
+    assert (pgm.dtype, pgm.tolist()) == (np.uint16, grey.tolist())
+    tifffile.imwrite(tmp_path / "a.tif", 65535 - grey[..., 0], photometric="miniswhite")
+    assert np.array_equal(pixels(tmp_path / "a.tif"), grey)
+    with pytest.raises(FewlabelError, match="save it as PNG"):
+        pixels(b"P6 20 20 65535\n" + deep.tobytes())
+
+
+def test_a_maps_no_data_mark_never_sets_the_range(tmp_path):
+    heights, mark = np.ones((20, 20), np.float32), [(42113, "s", 0, "-9999")]
+    tifffile.imwrite(tmp_path / "a.tif", heights, extratags=mark)
+    assert pixels(tmp_path / "a.tif").min() == 1
+    heights[3, 3] = -9999
+    tifffile.imwrite(tmp_path / "a.tif", heights, extratags=mark)
+    with pytest.raises(FewlabelError, match="no data"):
+        pixels(tmp_path / "a.tif")

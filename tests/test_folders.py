@@ -66,8 +66,9 @@ def test_links_are_followed_once(tmp_path):
     (root / "linked").symlink_to(tree(tmp_path / "elsewhere", "2.png"))
     (root / "a").symlink_to(root / "b")
     (root / "b" / "loop").symlink_to(root)
+    (root / "b" / "see").symlink_to(tree(root / "c", "3.png"))
     (root / "b" / "itself").symlink_to("itself")
-    assert labels(root) == {"b/1.png": "b", "linked/2.png": "linked"}
+    assert labels(root) == {"b/1.png": "b", "c/3.png": "c", "linked/2.png": "linked"}
 
 
 def test_a_file_given_twice_counts_once_and_keeps_its_label(tmp_path):
@@ -82,6 +83,7 @@ def test_a_file_given_twice_counts_once_and_keeps_its_label(tmp_path):
 @pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])
 def test_an_archive_reads_as_its_folder(tmp_path, kind):
     folder = write_classes(tmp_path / "set" / "train", each=4).parent
+    (folder / "train" / "down" / "same.png").hardlink_to(folder / "train" / "down" / "4.png")
     tree(folder, "__MACOSX/train/down/._1.png", "test/down/1.png", "train/é/.hidden.png")
     archive = Path(shutil.make_archive(tmp_path / "a", kind, folder))
     unpacked, packed = (find_labeled(root, None, "train", QUIET) for root in (folder, archive))
@@ -135,3 +137,15 @@ def test_nothing_in_an_archive_leads_outside_it(tmp_path):
     assert sorted(entry.source for entry in entries) == [b"", b"", b"inside", b"inside"]
     assert all(Path(entry.name).resolve().is_relative_to(tmp_path / "a.tar") for entry in entries)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.tar", "private.png"]
+
+
+@pytest.mark.parametrize("splits", [("training_set", "Test Set"), ("seg_train", "seg_test")])
+def test_other_names_of_splits(tmp_path, splits):
+    tree(tmp_path, *(f"{split}/{name}/1.png" for split in splits for name in ("cup", "test_tube")))
+    for split, purpose in zip(splits, ("train", "test"), strict=True):
+        assert labels(tmp_path, purpose) == {f"{split}/{x}/1.png": x for x in ("cup", "test_tube")}
+
+
+def test_a_test_split_without_labels(tmp_path):
+    tree(tmp_path, "train/a/1.png", "test/unlabeled/1.png")
+    assert labels(tmp_path, "test") == {"test/unlabeled/1.png": None}

@@ -57,3 +57,9 @@ def test_mixed_depths_are_named():
         read(images)
     (reason,) = read(images, Preprocessing(size=8, bands=3)).failures.values()
     assert reason == "it is 16-bit RGB, but the model takes 8-bit RGB"
+
+
+def test_16_bits_where_the_model_had_12_are_named():
+    twelve = noise(2, 8, 8, dtype=np.uint16, high=4096)
+    (reason,) = read([twelve[0], twelve[1] * 16], read(twelve).preprocessing).failures.values()
+    assert "but the model's from 0 to 40" in reason

@@ -48,7 +48,8 @@ def test_two_runs_cannot_share_an_out(fit, tmp_path):
 
 def test_the_clock_of_a_resumed_run_goes_on_from_its_last_entry(tmp_path):
     def stop_after_100_seconds():
-        with journal_for(tmp_path / "out", Options(), time.monotonic() - 100, QUIET) as journal:
+        with journal_for(tmp_path / "out", Options(), time.monotonic() - 500, QUIET) as journal:
+            journal.begin(extra_seconds=400)
             journal.remember("point", lambda: {"value": 7})
             raise KeyboardInterrupt
 
@@ -62,7 +63,7 @@ def test_the_clock_of_a_resumed_run_goes_on_from_its_last_entry(tmp_path):
 def test_resume_after_the_model_was_saved_accepts_only_the_same_run(fit, interrupt_at):
     assert fit("model") == 0
     steps = interrupt_at(1)
-    assert fit("model", "--resume") == 0
+    assert fit("model", "--resume") == fit("model", "--resume", "--overwrite") == 0
     assert "already exists" in fit("model", "--resume", "--seed", 1)
     assert "already exists" in fit("model", "--resume", unlabeled="test/down")
     assert not steps

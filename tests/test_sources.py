@@ -114,3 +114,27 @@ def test_copies_and_groups_are_joined_into_one_side_of_any_split(capsys):
     labels = Labels.found_in(read_for_training(entries, 16, None, QUIET), QUIET)
     assert labels.groups.tolist() == [0, 0, 0, 1, 2, 3]
     assert "labels in images[1] (across) and images[2] (down)" in capsys.readouterr().err
+
+
+def test_a_datasets_classes_get_their_names_and_a_bad_file_is_left_out(capsys):
+    class Folder(torch.utils.data.Dataset):
+        classes = CLASSES
+
+        def __len__(self):
+            return 7
+
+        def __getitem__(self, index):
+            if index == 6:
+                raise OSError("cannot identify")
+            return X[index], -1 if index == 5 else int(INDICES[index]), "a/path.png"
+
+    assert read(torch.utils.data.Subset(Folder(), range(7))) == [*Y[:5], None]
+    assert "images[6]: damaged" in capsys.readouterr().err
+
+
+def test_a_column_of_splits_is_heeded():
+    splits = ["train"] * 6 + ["Test"] * 6 + ["val"]
+    frame = pd.DataFrame({"image": [*X, *X, X[0]], "label": [*"a" * 6, *"b" * 7], "Split": splits})
+    assert (read(frame), read(frame, "test")) == (["a"] * 6, ["b"] * 6)
+    assert len(find_images(frame, QUIET, "train")) == 6
+    assert len(find_images(frame, QUIET)) == 13

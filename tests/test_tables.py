@@ -61,6 +61,10 @@ def test_xlsx(folder):
     sheet["XFD9000"].number_format = "0.0"
     workbook.save(folder / "t.xlsx")
     assert rows(folder / "t.xlsx") == [*CLEAN, ("in/c.png", "5")]
+    workbook.copy_worksheet(sheet)
+    workbook.save(folder / "t.xlsx")
+    with pytest.raises(FewlabelError, match="in 2 sheets"):
+        rows(folder / "t.xlsx")
 
 
 @pytest.mark.parametrize(
@@ -76,7 +80,9 @@ def test_xlsx(folder):
         ("path,label\n\nin/z.png,x\n", "do not exist: row 3"),
         ("path,label\n,x\n", "row 2: the label 'x' has no path"),
         ("path,label\nin/a.png,red, ripe\n", "row 2: more cells"),
-        ('path,label\nin/a.png,"x\nin/b.png,y\n', "row 2: .* open quote"),
+        ('path,label\nin/a.png,"x\nin/b.png,y\n', "row 2: .*open quote"),
+        ('path,label,notes\nin/a.png,x,"blurry\nin/b.png,y,\n', "row 2: an open quote"),
+        ("path,label\nin/a.png,#N/A\n", "row 2: .* formula error"),
         ("path,label\nin/a.png,é\n".encode("cp1252"), "not UTF-8"),
         ("path,label\nin/a.png,x\n".encode("utf-16"), "not UTF-8"),
     ],

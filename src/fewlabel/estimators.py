@@ -11,7 +11,7 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from fewlabel import recipe
+from fewlabel import recipe, suggestions
 from fewlabel.data.images import Entry
 from fewlabel.data.sources import Images, find_images, find_labeled, find_training_data
 from fewlabel.engine.hardware import Hardware
@@ -19,7 +19,7 @@ from fewlabel.evaluation import Evaluation, evaluate
 from fewlabel.export import Deployed, export_onnx
 from fewlabel.model import Model, Prediction
 from fewlabel.model_folder import load_model, save_model
-from fewlabel.options import Flips, Method, Options, Reading
+from fewlabel.options import Flips, Method, Options, Reading, SuggestOptions
 from fewlabel.progress import QUIET, Reporter
 from fewlabel.sorting import sorter
 from fewlabel.thresholds import Thresholds, by_class, decided
@@ -67,6 +67,33 @@ class _Estimator(TransformerMixin, BaseEstimator):
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write the model folder. `overwrite` replaces an earlier model, and nothing else."""
         save_model(self._model, Path(folder).expanduser(), overwrite=overwrite)
+
+    def suggest(
+        self,
+        X: Images,
+        count: int,
+        *,
+        labeled: Images = None,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> list[suggestions.Suggestion]:
+        """The images of `X` that are most worth labelling, as `fewlabel suggest` picks them.
+
+        `labeled` has the labels so far. `out` names the table and page to write.
+        """
+        options = SuggestOptions(count=count, seed=self.seed, **vars(self._reading))
+        table = Path(out).expanduser() if out else None
+        if table:
+            suggestions.check_destination(table, overwrite=overwrite)
+        entries = find_images(X, self._reporter, "train", options)
+        known = [] if labeled is None else find_labeled(labeled, None, "train", QUIET, options)
+        chosen = suggestions.suggest(
+            self._model, entries, known, options, self._device, self._reporter
+        )
+        if table:
+            suggestions.write_suggestions(table, self._model, chosen, known, overwrite=overwrite)
+        places = {entry: place for place, entry in enumerate(entries)}
+        return [suggestions.Suggestion(entry.name, places[entry]) for entry in chosen]
 
     def export(self, file: PathLike, *, overwrite: bool = False) -> None:
         """Write the ONNX file of `fewlabel export`."""

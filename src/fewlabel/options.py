@@ -37,6 +37,7 @@ _RANGES: dict[str, tuple[type, float, float]] = {
     "steps": (int, 1, math.inf),
     "seed": (int, 0, math.inf),
     "seeds": (int, 1, math.inf),
+    "count": (int, 1, 2000),
     "size": (int, 8, 1024),
     "colour": (float, 0, 2),
     "crop": (float, 0.1, 1),
@@ -64,6 +65,14 @@ class Reading:
     stack: str | None = None
 
     def __post_init__(self) -> None:
+        """Check every option, also those that a subclass adds."""
+        for name, value in vars(self).items():
+            if value is None and getattr(type(self), name, "required") is None:
+                continue
+            if name in _RANGES:
+                object.__setattr__(self, name, _number(name, value))
+            elif name in _CHOICES and value not in _CHOICES[name]:
+                raise FewlabelError(f"{name} is {value!r}, but must be one of {_CHOICES[name]}.")
         if self.stack is not None:
             object.__setattr__(self, "stack", str(self.stack))
             if not re.fullmatch("max|mean|[0-9]+", self.stack):
@@ -73,6 +82,12 @@ class Reading:
 
 
 AS_USUAL = Reading()
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuggestOptions(Reading):
+    count: int
+    seed: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,13 +105,6 @@ class RunOptions(Reading):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, value in vars(self).items():
-            if value is None and getattr(type(self), name, "required") is None:
-                continue
-            if name in _RANGES:
-                object.__setattr__(self, name, _number(name, value))
-            elif name in _CHOICES and value not in _CHOICES[name]:
-                raise FewlabelError(f"{name} is {value!r}, but must be one of {_CHOICES[name]}.")
         if not isinstance(self.init, str | os.PathLike | None):
             raise FewlabelError(
                 "init is the path of a model folder. Save the model, and give that."

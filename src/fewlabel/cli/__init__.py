@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from fewlabel import __version__
-from fewlabel.cli import apply, papers, train
+from fewlabel.cli import apply, label, papers, train
 from fewlabel.errors import FewlabelError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for command in (
     apply.predict,
     apply.evaluate,
     apply.embed,
+    label.suggest,
     apply.export,
     papers.preview,
     papers.reproduce,

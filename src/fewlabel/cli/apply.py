@@ -20,17 +20,15 @@ from fewlabel.cli.common import (
     Quiet,
     Stack,
     begin,
+    check_out,
     check_suffix,
-    options_from,
+    load,
 )
 from fewlabel.errors import FewlabelError, counted
-from fewlabel.options import Reading
 
 if TYPE_CHECKING:
-    import torch
-
     from fewlabel.data.images import Label
-    from fewlabel.model import Model, Prediction
+    from fewlabel.model import Prediction
 
 
 def predict(
@@ -58,15 +56,17 @@ def predict(
     quiet: Quiet = False,
 ) -> None:
     """Write each image's path, label, confidence and error."""
-    _check_out(out, (".csv", ".tsv"), images, overwrite=overwrite)
+    check_out(out, (".csv", ".tsv"), images, overwrite=overwrite)
     thresholds = dict(map(_class_and_threshold, threshold or []))
     reporter = begin(quiet=quiet)
     from fewlabel.data.sources import find_images
-    from fewlabel.data.tables import paths_for, write_table
+    from fewlabel.data.tables import check_replaceable, paths_for, write_table
     from fewlabel.outputs import staged
     from fewlabel.sorting import sorter
 
-    loaded, hardware, reading = _load(context, model, device)
+    if out.exists():
+        check_replaceable(out, predictions=True)
+    loaded, hardware, reading = load(context, model, device)
     entries = find_images(images, reporter, None, reading)
     sort = sorter(entries, sort_into, link=link)
     predictions = loaded.predict(entries, hardware, reporter, thresholds)
@@ -109,7 +109,7 @@ def evaluate(
     from fewlabel import evaluation
     from fewlabel.data.sources import find_labeled
 
-    loaded, hardware, reading = _load(context, model, device)
+    loaded, hardware, reading = load(context, model, device)
     entries = find_labeled(data, None, "test", reporter, reading)
     scores = evaluation.evaluate(loaded, entries, hardware, reporter, recall)
     typer.echo(json.dumps(asdict(scores)) if as_json else str(scores))
@@ -127,7 +127,7 @@ def embed(
     quiet: Quiet = False,
 ) -> None:
     """Write the images' paths and embeddings."""
-    _check_out(out, (".npz",), images, overwrite=overwrite)
+    check_out(out, (".npz",), images, overwrite=overwrite)
     reporter = begin(quiet=quiet)
     import numpy as np
 
@@ -136,7 +136,7 @@ def embed(
     from fewlabel.data.tables import paths_for
     from fewlabel.outputs import staged
 
-    loaded, hardware, reading = _load(context, model, device)
+    loaded, hardware, reading = load(context, model, device)
     outputs = loaded.embed(find_images(images, reporter, None, reading), hardware, reporter)
     paths = paths_for(out, (entry.name for entry in outputs.entries))
     with staged(out) as draft, draft.open("wb") as file:
@@ -168,22 +168,3 @@ def _class_and_threshold(text: str) -> "tuple[Label, float]":
         if name:
             return name, float(number)
     raise FewlabelError(f"--threshold is {text!r}, but must be like scratch=0.2.")
-
-
-def _check_out(out: Path, suffixes: tuple[str, ...], source: Path, *, overwrite: bool) -> None:
-    from fewlabel.outputs import check_file
-
-    check_suffix(out, *suffixes)
-    if out.resolve() == source.resolve():
-        raise FewlabelError(f"{out} is also the input, which would be lost. Choose another name.")
-    check_file(out, overwrite=overwrite)
-
-
-def _load(
-    context: typer.Context, folder: Path, device: str
-) -> "tuple[Model, torch.device, Reading]":
-    from fewlabel.engine.hardware import Hardware
-    from fewlabel.model_folder import load_model
-
-    reading = options_from(context, Reading)
-    return load_model(folder).with_stack(reading.stack), Hardware.choose(device).device, reading

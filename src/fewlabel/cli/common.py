@@ -10,6 +10,9 @@ from fewlabel.errors import FewlabelError
 from fewlabel.options import Reading
 
 if TYPE_CHECKING:
+    import torch
+
+    from fewlabel.model import Model
     from fewlabel.progress import Reporter
 
 AnyOptions = TypeVar("AnyOptions", bound=Reading)
@@ -54,3 +57,20 @@ def options_from(context: Context, kind: type[AnyOptions]) -> AnyOptions:
 def check_suffix(out: Path, *suffixes: str) -> None:
     if out.suffix.lower() not in suffixes:
         raise FewlabelError(f"--out is {out}, but must end in {' or '.join(suffixes)}.")
+
+
+def check_out(out: Path, suffixes: tuple[str, ...], source: Path, *, overwrite: bool) -> None:
+    from fewlabel.outputs import check_file
+
+    check_suffix(out, *suffixes)
+    if out.resolve() == source.resolve():
+        raise FewlabelError(f"{out} is also the input, which would be lost. Choose another name.")
+    check_file(out, overwrite=overwrite)
+
+
+def load(context: Context, folder: Path, device: str) -> "tuple[Model, torch.device, Reading]":
+    from fewlabel.engine.hardware import Hardware
+    from fewlabel.model_folder import load_model
+
+    reading = options_from(context, Reading)
+    return load_model(folder).with_stack(reading.stack), Hardware.choose(device).device, reading

@@ -37,7 +37,10 @@ def narrowed(array: Pixels) -> Pixels:
 
 def image_source(image: Any) -> Source:
     """An image that the user holds in memory, in a form that the decoder takes."""
-    return image if isinstance(image, Image.Image | bytes) else narrowed(np.asarray(image))
+    try:
+        return image if isinstance(image, Image.Image | bytes) else narrowed(np.asarray(image))
+    except ValueError as error:
+        raise FewlabelError(f"A {type(image).__name__} of uneven parts is not an image.") from error
 
 
 def with_values(entries: list[Entry], field: Literal["label", "group"], values: Any) -> list[Entry]:

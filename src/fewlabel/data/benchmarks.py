@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from fewlabel.data.folders import Purpose
 from fewlabel.data.images import Entry, Pixels, no_labels, sorted_classes
 from fewlabel.data.preprocessing import Decoding, Preprocessing
 from fewlabel.data.reader import describe, read_images, typical_side
 from fewlabel.data.sources import find_labeled
+from fewlabel.data.splits import Purpose
 from fewlabel.errors import FewlabelError
 from fewlabel.progress import Reporter
 

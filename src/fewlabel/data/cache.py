@@ -103,5 +103,6 @@ def _key(source: Source, settled: float) -> int | None:
 @cache
 def _decoder() -> str:
     """What changes when the pixels of an unchanged file may."""
-    code = fingerprint(Path(__file__).with_name("decode.py").read_bytes())
+    files = (Path(__file__).with_name(f"{name}.py") for name in ("decode", "planes", "tiff"))
+    code = fingerprint(b"".join(file.read_bytes() for file in files))
     return f"{code} {[*map(version, ('pillow', 'pillow-heif', 'tifffile', 'imagecodecs'))]}"

@@ -3,18 +3,13 @@
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Literal
 
 from fewlabel.data.images import Entry, class_name
 from fewlabel.data.listing import Listing, Parts
+from fewlabel.data.splits import TEST, TRAIN, VALIDATION, Purpose, for_scoring, split_name
 from fewlabel.errors import counted, some
 from fewlabel.progress import Reporter
 
-Purpose = Literal["train", "test"]
-
-_TRAIN = ("train", "training")
-_TEST = ("test", "testing")
-_VALIDATION = ("val", "validation", "valid")
 _UNLABELED = ("unlabeled", "unlabelled")
 
 
@@ -67,20 +62,20 @@ def classes_in(listing: Listing, purpose: Purpose, reporter: Reporter) -> list[E
         )
     elif held_out := _held_out_among(found, depth + 1):  # each class has its own splits
         found = held_out
-    elif depth and found[0][depth - 1].casefold() in _TRAIN:
+    elif found and depth and split_name(found[0][depth - 1]) in TRAIN:
         reporter.warn(f"{folder} has no test folder, so these are its training images.")
     labeled = [_entry(listing, parts, class_name(parts[depth])) for parts in found]
     return labeled + [_entry(listing, parts) for parts in unlabeled]
 
 
 def _in_class(parts: Parts, depth: int) -> bool:
-    return len(parts) > depth + 1 and parts[depth].casefold() not in _UNLABELED
+    return len(parts) > depth + 1 and split_name(parts[depth]) not in _UNLABELED
 
 
 def _folder_to_enter(found: list[Parts], depth: int, purpose: Purpose) -> str | None:
     # A folder named `train` with only images in it is a class, beside `bus` and `car`.
-    parents = {parts[depth].casefold(): parts[depth] for parts in found if len(parts) > depth + 2}
-    for split in _TRAIN if purpose == "train" else _TEST + _VALIDATION + _TRAIN:
+    parents = {split_name(parts[depth]): parts[depth] for parts in found if len(parts) > depth + 2}
+    for split in TRAIN if purpose == "train" else TEST + VALIDATION + TRAIN:
         if split in parents:
             return parents[split]
     if parents and len({parts[depth] for parts in found}) == 1:
@@ -90,7 +85,7 @@ def _folder_to_enter(found: list[Parts], depth: int, purpose: Purpose) -> str | 
 
 def _level(parts: Parts, names: tuple[str, ...]) -> int | None:
     """The depth of the first folder on this path that has one of `names`."""
-    return next((level for level, part in enumerate(parts[:-1]) if part.casefold() in names), None)
+    return next((level for level, part in enumerate(parts[:-1]) if split_name(part) in names), None)
 
 
 def _without_held_out(
@@ -98,13 +93,13 @@ def _without_held_out(
 ) -> list[Parts]:
     """Drop the images under test and validation folders, at any depth."""
     # `valid` is a split beside `train`, and elsewhere a class, as beside `invalid`.
-    splits = {parts[:level] for parts in found if (level := _level(parts, _TRAIN)) is not None}
+    splits = {parts[:level] for parts in found if (level := _level(parts, TRAIN)) is not None}
     kept = []
     dropped: Counter[Parts] = Counter()
     for parts in found:
-        level = _level(parts, _TEST + _VALIDATION)
+        level = _level(parts, TEST + VALIDATION)
         if level is not None and parts[level].casefold() == "valid" and parts[:level] not in splits:
-            level = _level(parts, _TEST + _VALIDATION[:-1])
+            level = _level(parts, TEST + VALIDATION[:-1])
         if level is None:
             kept.append(parts)
         else:
@@ -119,11 +114,7 @@ def _without_held_out(
 
 
 def _held_out_among(found: list[Parts], depth: int) -> list[Parts]:
-    """Those in a test folder from `depth` down, or else those in a validation folder."""
-    for names in (_TEST, _VALIDATION):
-        if held_out := [parts for parts in found if _level(parts[depth:], names) is not None]:
-            return held_out
-    return []
+    return for_scoring(found, lambda parts, names: _level(parts[depth:], names) is not None)
 
 
 def _entry(listing: Listing, parts: Parts, label: str | None = None) -> Entry:

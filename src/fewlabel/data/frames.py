@@ -2,7 +2,8 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,7 @@ from PIL import Image
 from fewlabel.data.arrays import image_source, label_of
 from fewlabel.data.images import Entry, Source
 from fewlabel.data.listing import check_unpacked_size
-from fewlabel.data.records import Records
+from fewlabel.data.records import Records, candidates
 from fewlabel.errors import FewlabelError
 from fewlabel.options import Reading
 
@@ -60,14 +61,31 @@ def read_parquet(file: Path, reading: Reading, *, labeled: bool) -> list[Entry]:
 
 def read_dataset(dataset: Any, reading: Reading, *, labeled: bool) -> list[Entry]:
     """A dataset with a length. Its images are fetched again when decoded, and so never all held."""
-    return [
-        Entry(
-            partial(_image_at, dataset, index, reading),
-            f"images[{index}]",
-            example(dataset[index], index, reading, labeled=True).label if labeled else None,
+    entries, names = [], _class_names(dataset, reading)
+    for index in range(len(dataset)):
+        entry = Entry(b"", "")
+        if labeled:
+            with suppress(OSError):  # a bad file, which the decoder will name
+                entry = example(dataset[index], index, reading, labeled=True)
+        label = names.get(entry.label) if names and isinstance(entry.label, int) else entry.label
+        source = partial(_image_at, dataset, index, reading)
+        entries.append(replace(entry, source=source, name=f"images[{index}]", label=label))
+    return entries
+
+
+def _class_names(dataset: Any, reading: Reading) -> dict[int, str]:
+    """Where torchvision or the hub has names, the numbers may differ from one split to the next."""
+    while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):  # a Subset
+        dataset = dataset.dataset
+    features = getattr(dataset, "features", None)
+    if isinstance(features, Mapping):
+        columns = candidates([*features], "label", reading)
+        names = getattr([*features.values()][columns[0]], "names", []) if columns else []
+    else:
+        names = (
+            [] if getattr(dataset, "target_transform", None) else getattr(dataset, "classes", [])
         )
-        for index in range(len(dataset))
-    ]
+    return dict(enumerate(map(str, names))) if isinstance(names, list | tuple) else {}
 
 
 def example(item: Any, index: int, reading: Reading, *, labeled: bool) -> Entry:
@@ -76,7 +94,7 @@ def example(item: Any, index: int, reading: Reading, *, labeled: bool) -> Entry:
         row = Records("images", Path(), [*map(str, item)], {index: [*item.values()]})
         return row.entries(reading, labeled=labeled)[0]
     label = None
-    if isinstance(item, tuple | list) and 1 <= len(item) <= 2 and _is_image(item[0]):
+    if isinstance(item, tuple | list) and item and _is_image(item[0]) and not _is_planes(item):
         item, label = item[0], label_of(item[1]) if labeled and item[1:] else None
     if isinstance(item, str | os.PathLike):
         return Entry(Path(item), str(item), label)
@@ -85,6 +103,10 @@ def example(item: Any, index: int, reading: Reading, *, labeled: bool) -> Entry:
 
 def _image_at(dataset: Any, index: int, reading: Reading) -> Source:
     return example(dataset[index], index, reading, labeled=False).source
+
+
+def _is_planes(item: Sequence[Any]) -> bool:
+    return len(item) > 1 and getattr(item[1], "ndim", 0) == 2
 
 
 def _is_image(value: object) -> bool:

@@ -23,13 +23,15 @@ Label = str | int | float | bool
 class Entry:
     """One image. `name` is its path, or its place in an array or a list.
 
-    Images of one `group`, such as a patient, stay on one side of any split.
+    Images of one `group`, such as a patient, stay on one side of any split. `split` is what a
+    table says that the image is for, such as `test`.
     """
 
     source: Source
     name: str
     label: Label | None = None
     group: Label | None = None
+    split: str = ""
 
 
 def fingerprint(content: bytes | memoryview) -> int:

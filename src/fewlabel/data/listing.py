@@ -1,5 +1,6 @@
 """List the files in a folder or an archive."""
 
+import lzma
 import os
 import tarfile
 import zipfile
@@ -23,6 +24,7 @@ MOST_UNPACKED_BYTES = 4 * 10**9
 
 _BYTES_FOR_A_NAME = 1000  # so that millions of empty files count too
 _SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
+_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
 
 # A file's path below the top, as its parts.
 Parts = tuple[str, ...]
@@ -40,7 +42,7 @@ class Listing:
 
 
 def list_files(root: Path) -> Listing:
-    files = dict(_walk(root, (), set()) if root.is_dir() else _unpack(root))
+    files = dict(_walk(root) if root.is_dir() else _unpack(root))
     images = {parts: source for parts, source in files.items() if _is_image(parts)}
     return Listing(root, images, [parts for parts in files if parts not in images])
 
@@ -65,18 +67,27 @@ def _is_litter(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_NAMES
 
 
-def _walk(folder: Path, parts: Parts, visited: set[Path]) -> Iterator[tuple[Parts, Path | bytes]]:
-    visited.add(folder.resolve())
-    with os.scandir(folder) as listing:
-        children = {child: _is_folder(child) for child in listing if not _is_litter(child.name)}
-    # Links are followed once. Those to folders come last, so that a real folder keeps its images.
-    for child in sorted(
-        children, key=lambda c: (children[c] and c.is_symlink(), natural_key(c.name))
-    ):
-        if not children[child]:
-            yield (*parts, child.name), folder / child.name
-        elif Path(child).resolve() not in visited:
-            yield from _walk(Path(child), (*parts, child.name), visited)
+def _walk(root: Path) -> Iterator[tuple[Parts, Path | bytes]]:
+    """Links are followed once, and last, so that a real folder keeps its images."""
+    visited: set[Path] = set()
+    starts: list[tuple[Path, Parts]] = [(root, ())]
+
+    def below(folder: Path, parts: Parts) -> Iterator[tuple[Parts, Path | bytes]]:
+        if folder.resolve() in visited:
+            return
+        visited.add(folder.resolve())
+        with os.scandir(folder) as listing:
+            children = [child for child in listing if not _is_litter(child.name)]
+        for child in sorted(children, key=lambda child: natural_key(child.name)):
+            if not _is_folder(child):
+                yield (*parts, child.name), folder / child.name
+            elif child.is_symlink():
+                starts.append((Path(child), (*parts, child.name)))
+            else:
+                yield from below(Path(child), (*parts, child.name))
+
+    for start in starts:
+        yield from below(*start)
 
 
 def _is_folder(child: os.DirEntry[str]) -> bool:
@@ -99,7 +110,7 @@ def _unpack(archive: Path) -> list[tuple[Parts, Path | bytes]]:
             for parts, size, opener in wanted:
                 file = opener() if _is_image(parts) else None
                 files.append((parts, file.read(size) if file else b""))
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
+    except _DAMAGE as error:
         raise FewlabelError(
             f"Cannot read the archive {archive} ({error}). Unpack it, and give the folder."
         ) from error
@@ -119,9 +130,16 @@ def _members(archive: Path) -> Iterator[Iterator[_Member]]:
             yield ((info.filename, info.file_size, partial(zipped.open, info)) for info in infos)
     else:
         with tarfile.open(archive) as tar:
-            # A link is listed as an empty file, and never followed.
-            yield (
-                (m.name, m.size, partial(tar.extractfile, m) if m.isfile() else lambda: None)
-                for m in tar
-                if not m.isdir()
-            )
+            yield _tar_members(tar)
+
+
+def _tar_members(tar: tarfile.TarFile) -> Iterator[_Member]:
+    """A hard link is the earlier member that it names. Any other link is an empty file."""
+    files: dict[str, tarfile.TarInfo] = {}
+    for member in tar:
+        if member.isfile():
+            files[member.name] = member
+        if file := files.get(member.linkname if member.islnk() else member.name):
+            yield member.name, file.size, partial(tar.extractfile, file)
+        elif not member.isdir():
+            yield member.name, 0, lambda: None

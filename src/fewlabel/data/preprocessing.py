@@ -6,12 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from fewlabel.data.decode import MOST_BANDS
 from fewlabel.data.images import Entry, Pixels
+from fewlabel.data.planes import MOST_BANDS
 from fewlabel.errors import FewlabelError
 from fewlabel.options import Options
 
 _DEPTH_NAMES = {"uint8": "8-bit", "uint16": "16-bit", "float32": "floating-point"}
+_MARGIN = 7  # times the range; further outside it, an image is on another scale
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -70,6 +71,17 @@ class Preprocessing(Decoding):
             raise FewlabelError(
                 f"it is {_kind(image)}, but the model takes {_describe(self.dtype, self.bands)}"
             )
+        if self.dtype != "uint8":
+            low, high, margin = (
+                float(image.min()),
+                float(image.max()),
+                _MARGIN * (self.high - self.low),
+            )
+            if low < self.low - margin or high > self.high + margin:
+                raise FewlabelError(
+                    f"its values run from {low:g} to {high:g}, but the model's from {self.low:g} "
+                    f"to {self.high:g}; is it of another bit depth or scale?"
+                )
         if bands == self.bands:
             return image
         if bands == 1:
@@ -78,7 +90,8 @@ class Preprocessing(Decoding):
         return (grey if image.dtype.kind == "f" else grey.round()).astype(image.dtype)
 
     def __str__(self) -> str:
-        return f"{self.size} px, {_describe(self.dtype, self.bands)}"
+        values = "" if self.dtype == "uint8" else f", from {self.low:g} to {self.high:g}"
+        return f"{self.size} px, {_describe(self.dtype, self.bands)}{values}"
 
 
 def _kind(image: Pixels) -> str:

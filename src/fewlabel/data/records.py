@@ -11,6 +11,8 @@ from unicodedata import normalize
 
 from fewlabel.data.arrays import image_source, label_of
 from fewlabel.data.images import Entry, Label, class_name, spelled_two_ways
+from fewlabel.data.listing import ARCHIVE_SUFFIXES
+from fewlabel.data.splits import split_name
 from fewlabel.errors import FewlabelError, some
 from fewlabel.options import Reading
 
@@ -27,6 +29,8 @@ _HEADERS = {
         for ending in ("", "id")
     ),
 }
+_SPLIT_HEADERS = ("split", "set", "subset")
+_SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
 
 
 def candidates(header: Sequence[str], role: str, reading: Reading) -> list[int]:
@@ -64,9 +68,13 @@ class Records:
             group_column = self._column("group", reading) if reading.group_column else None
             group_column = next(iter(groups), group_column)
 
+        splits = (c for c, name in enumerate(self.header) if _key(name) in _SPLIT_HEADERS)
+        split_column = next((c for c in splits if c != label_column), None)
+
         entries: dict[int, Entry] = {}
         for number, row in self.rows.items():
             label, group = (_value(row, column) for column in (label_column, group_column))
+            about = (label, group, split_name(str(_value(row, split_column) or "")))
             image = row[path_column]
             if isinstance(image, Mapping):  # as the Hugging Face hub stores an image
                 image = image.get("bytes") or image.get("path")
@@ -77,9 +85,9 @@ class Records:
                     )
             elif isinstance(image, str | os.PathLike | int):
                 path = _file_named(self.folder, str(image))
-                entries[number] = Entry(path, str(path), label, group)
+                entries[number] = Entry(path, str(path), *about)
             else:
-                entries[number] = Entry(image_source(image), f"{self.name}[{number}]", label, group)
+                entries[number] = Entry(image_source(image), f"{self.name}[{number}]", *about)
         if not entries:
             raise FewlabelError(f"{self.name} lists no images below its header.")
         self._check_files(entries)
@@ -107,8 +115,7 @@ class Records:
         missing = [
             f"row {number} ({entry.name!r})"
             for number, entry in entries.items()
-            # Path.is_file raises on overlong names.
-            if isinstance(entry.source, Path) and not os.path.isfile(entry.name)  # noqa: PTH113
+            if isinstance(entry.source, Path) and not holding_file(entry.name)
         ]
         if missing:
             raise FewlabelError(
@@ -123,6 +130,11 @@ class Records:
             if "\n" in str(entry.label):
                 raise FewlabelError(
                     f"{self.name}, row {number}: the label has a line break, or an open quote."
+                )
+            if entry.label in _SPREADSHEET_ERRORS:
+                raise FewlabelError(
+                    f"{self.name}, row {number}: the label is the formula error {entry.label}. "
+                    "Give a class, or leave it empty."
                 )
             if entry.label is not None:
                 first_rows.setdefault(entry.label, number)
@@ -141,6 +153,15 @@ class Records:
                 f"{self.name}: {listed(group, first_rows)} differ in spelling alone. "
                 "Spell them alike if they are one class, or else rename one."
             )
+
+
+def holding_file(name: str) -> str | None:
+    """The file that an image's name leads to: itself, or that of `a.npy[3]` or `a.zip/3.png`."""
+    is_file = os.path.isfile  # Path.is_file raises on overlong names
+    if is_file(name):
+        return name
+    archives = [str(up) for up in Path(name).parents if up.name.lower().endswith(ARCHIVE_SUFFIXES)]
+    return next(filter(is_file, [re.sub(r"\[\d+\]$", "", name), *archives]), None)
 
 
 def _key(cell: str) -> str:

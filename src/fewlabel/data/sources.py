@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +10,16 @@ import numpy as np
 from PIL import Image
 
 from fewlabel.data.arrays import ARRAY_SUFFIXES, images_of, read_array_file, with_values
-from fewlabel.data.folders import Purpose, classes_in, images_in, shards_in
+from fewlabel.data.folders import classes_in, images_in, shards_in
 from fewlabel.data.frames import example, read_dataset, read_frame, read_parquet
-from fewlabel.data.images import Entry
+from fewlabel.data.images import Entry, Source
 from fewlabel.data.listing import ARCHIVE_SUFFIXES, IMAGE_SUFFIXES, list_files
+from fewlabel.data.records import holding_file
+from fewlabel.data.splits import TEST, VALIDATION, Purpose, for_scoring
 from fewlabel.data.tables import TABLE_SUFFIXES, read_table
 from fewlabel.errors import FewlabelError, counted, some
 from fewlabel.options import AS_USUAL, Reading
-from fewlabel.progress import Reporter
+from fewlabel.progress import QUIET, Reporter
 
 # A path (image, folder, archive, table, array file), an array, a PIL image, a list of these,
 # a pandas table or a PyTorch dataset.
@@ -113,7 +115,19 @@ class _Search:
             )
         if not entries:
             raise FewlabelError("No images were given: the list or array is empty.")
-        return entries
+        return self._for_the_purpose(entries)
+
+    def _for_the_purpose(self, entries: list[Entry]) -> list[Entry]:
+        """Heed a table's column of splits."""
+        if self.purpose == "test":
+            return for_scoring(entries, lambda entry, names: entry.split in names) or entries
+        kept = [e for e in entries if not (self.purpose and e.split in TEST + VALIDATION)]
+        if len(kept) < len(entries):
+            self.reporter.warn(
+                f"Left out {counted(len(entries) - len(kept), 'row')} whose split is test or "
+                "validation: those are never trained on."
+            )
+        return kept
 
     def _at(self, path: Path) -> list[Entry]:
         suffix = path.suffix.lower()
@@ -122,7 +136,7 @@ class _Search:
         if path.is_dir() or path.name.lower().endswith(ARCHIVE_SUFFIXES):
             return self._inside(path)
         if suffix in TABLE_SUFFIXES:
-            return read_table(path, self.reading, labeled=self.labeled)
+            return self._unpacked(read_table(path, self.reading, labeled=self.labeled))
         if suffix == ".parquet":
             return read_parquet(path, self.reading, labeled=self.labeled)
         if suffix in ARRAY_SUFFIXES:
@@ -133,6 +147,15 @@ class _Search:
             f"{path} is not an image, a folder, an archive (zip, tar), a table (csv, tsv, xlsx, "
             "parquet) or an array file (npy, npz). Save it as one of these."
         )
+
+    def _unpacked(self, entries: list[Entry]) -> list[Entry]:
+        """Fetch the images that a table lists inside archives, array files and Parquet files."""
+        holders = {entry: holding_file(entry.name) for entry in entries}
+        held: dict[str, Source] = {}
+        for holder in {file for entry, file in holders.items() if file and file != entry.name}:
+            if not holder.lower().endswith(TABLE_SUFFIXES):
+                held |= {entry.name: entry.source for entry in find_images(holder, QUIET)}
+        return [replace(e, source=held[e.name]) if e.name in held else e for e in entries]
 
     def _inside(self, root: Path) -> list[Entry]:
         listing = list_files(root)

@@ -5,12 +5,13 @@ import io
 import os
 import re
 import zipfile
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
 from fewlabel.data.images import Entry
-from fewlabel.data.listing import check_unpacked_size, zipped_size
+from fewlabel.data.listing import IMAGE_SUFFIXES, check_unpacked_size, zipped_size
 from fewlabel.data.records import Records, candidates
 from fewlabel.errors import FewlabelError
 from fewlabel.options import AS_USUAL, Reading
@@ -19,6 +20,7 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_LATER_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", re.IGNORECASE)
 
 Row = list[str]
 
@@ -34,9 +36,26 @@ def read_table(table: Path, reading: Reading = AS_USUAL, *, labeled: bool) -> li
                 f"{table}, row {number}: more cells than the header has. "
                 "Put a name that holds the separator in double quotes."
             )
+        if not is_workbook and any(map(_LATER_ROW.search, row)):
+            raise FewlabelError(f"{table}, row {number}: an open quote takes in the next rows.")
         if any(row) and row != header:
             records[number] = [*map(_unguarded, row), *[""] * (len(header) - len(row))]
     return Records(str(table), table.parent, header, records).entries(reading, labeled=labeled)
+
+
+def check_replaceable(table: Path, *, predictions: bool) -> None:
+    """Refuse to write over a table with labels, unless they are `predictions` of fewlabel's."""
+    try:
+        rows, place = _with_header(table, _splittings(table), AS_USUAL)
+    except FewlabelError as error:
+        if isinstance(error.__cause__, UnicodeDecodeError):
+            raise FewlabelError(f"{table} may hold labels. Choose another name.") from error
+        return
+    if predictions and "confidence" in rows[place]:
+        return
+    columns = candidates(rows[place], "label", AS_USUAL)
+    if any(any(row[column : column + 1]) for row in rows[place + 1 :] for column in columns):
+        raise FewlabelError(f"{table} holds labels, so it is never replaced. Choose another name.")
 
 
 def write_table(table: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -68,18 +87,22 @@ def _with_header(
     table: Path, readings: Iterable[list[Row]], reading: Reading
 ) -> tuple[list[Row], int]:
     """The reading of the file that has a header, and its place: it may stand below a title."""
-    best: tuple[int, list[Row], int] = (0, [], 0)
-    for rows in readings:
-        for place, row in enumerate(rows[:30]):
-            path, label = (bool(candidates(row, role, reading)) for role in ("path", "label"))
-            if 2 * path + label > best[0]:
-                best = (2 * path + label, rows, place)
-    if not best[0]:
+
+    def likeness(row: Row) -> int:
+        path, label = (bool(candidates(row, role, reading)) for role in ("path", "label"))
+        return 2 * path + label
+
+    scored = [(rows, [*map(likeness, rows[:30]), 0]) for rows in readings]
+    best = max(max(scores) for _, scores in scored)
+    found = [(rows, scores.index(best)) for rows, scores in scored if best in scores]
+    if best and found[1:] and table.suffix.lower() == ".xlsx":
+        raise FewlabelError(f"{table} lists images in {len(found)} sheets. Give each its own file.")
+    if not best:
         raise FewlabelError(
             f"{table} has no column of image paths. Start it with the header path,label, "
             "or name its columns with --path-column and --label-column."
         )
-    return best[1:]
+    return found[0]
 
 
 def _splittings(table: Path) -> Iterator[list[Row]]:
@@ -103,5 +126,7 @@ def _sheets(table: Path) -> Iterator[list[Row]]:
             for sheet in workbook.worksheets:
                 sheet.reset_dimensions()  # or one formatted cell far out would lengthen every row
                 yield [["" if x is None else str(x).strip() for x in row] for row in sheet.values]
-    except (zipfile.BadZipFile, KeyError) as error:
-        raise FewlabelError(f"{table} is not an xlsx workbook. Save it again.") from error
+    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError) as error:
+        raise FewlabelError(
+            f"{table} is damaged, or not an xlsx workbook. Save it again."
+        ) from error

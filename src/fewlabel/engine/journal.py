@@ -60,16 +60,18 @@ class Journal:
         """A digest of the options, and of the data that `begin` was given."""
         return _digest(json.dumps(self._identity))
 
-    def begin(self, **data: Sequence[np.ndarray]) -> float:
+    def begin(self, extra_seconds: float = 0.0, **data: Sequence[np.ndarray]) -> float:
         """Check that the data is what the run began with, and return when the run started.
 
         For a resumed run, that is when it would have started, had it never stopped.
+        A new run does not count `extra_seconds` as spent.
         """
         for name, arrays in data.items():
             digest = hashlib.sha256()
             for array in arrays:
                 digest.update(np.ascontiguousarray(array).view(np.uint8).data)
             self._require({name: digest.hexdigest()}, readable=False)
+        self._origin += extra_seconds
         if self._earlier["seconds"]:
             self._origin = time.monotonic() - self._earlier["seconds"]
         return self._origin

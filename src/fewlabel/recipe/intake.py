@@ -72,6 +72,8 @@ class Labels:
         names = [None if entry.group is None else spelling_key(entry.group) for entry in entries]
         if named := set(names) - {None}:
             reporter.say(f"They are in {counted(len(named), 'group')}, which no split divides.")
+            if alone := [e.name for e in entries if e.group is None]:
+                reporter.warn(f"Each of these has no group, so counts as its own: {some(alone)}.")
         return replace(labels, groups=_linked(prints, names))
 
     def at_most(self, count: int, rng: np.random.Generator, *, even: bool = False) -> Self:

@@ -68,22 +68,20 @@ class Job:
         images = read_for_training(entries, options.size, start, reporter, options.stack)
         reading = time.monotonic() - before_reading
         labels = Labels.found_in(images, reporter) if labeled else None
+        extra = reading if options.minutes and reading > 60 * options.minutes / 3 else 0.0
+        if extra:
+            reporter.say(f"Reading took {reading:.0f} s, over a third of the time: adding that.")
+        started += extra
         if journal:
             weights = start.layers().state_dict().values() if start else []
             started = journal.begin(
+                extra,
                 images=[images.fingerprints],
                 labels=[np.array([repr(entry.label) for entry in images.entries])],
                 groups=[np.array([repr(entry.group) for entry in images.entries])],
-                starting_weights=[weight.numpy() for weight in weights],
+                starting_weights=[weight.numpy().ravel() for weight in weights],
             )
-        deadline = None
-        if options.minutes:
-            deadline = started + 60 * options.minutes - _SECONDS_TO_FINISH
-            if reading > 60 * options.minutes / 3:
-                reporter.say(
-                    f"Reading took {reading:.0f} s, over a third of the time: adding that."
-                )
-                deadline += reading
+        deadline = options.minutes and started + 60 * options.minutes - _SECONDS_TO_FINISH
         rule = images.preprocessing
         pixels = torch.from_numpy(images.pixels).to(hardware.device)
         views = Views(pixels, rule, Transformations(), rule.size)

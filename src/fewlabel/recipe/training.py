@@ -36,7 +36,7 @@ def train_into(
 ) -> None:
     """Train in a way that can be resumed, and save the model in `out`."""
     # A run may have been killed after it saved its model, and before it could say so.
-    earlier = run_that_saved(out) if options.resume and not options.overwrite else None
+    earlier = run_that_saved(out) if options.resume else None
     check_destination(out, overwrite=options.overwrite or bool(earlier))
     with journal_for(out, options, started, reporter) as journal:
         job = Job.prepare(entries, options, reporter, started, journal, labeled=labeled)

@@ -1,0 +1,58 @@
+"""Choose images to label, so that every image is near a labeled one."""
+
+import numpy as np
+
+from fewlabel.views.windows import Indices
+
+_POOL = 5000  # the work is quadratic in this, and no longer in the number of images
+_NOISE_FLOOR = 1.0  # weaker components than this share of the mean are not amplified in full
+
+
+def covering(
+    features: np.ndarray,
+    weights: np.ndarray,
+    known: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+) -> Indices:
+    """`count` rows of `features`, the most useful first. `known` are those of the labeled images.
+
+    Each is the one that most shortens the sum of every image's distance to the nearest chosen or
+    known one, times its weight: greedy k-medoids.
+    """
+    weights = weights.astype(np.float64) + 1e-9
+    pool = np.arange(len(features))
+    if len(pool) > _POOL:
+        # Drawn by weight, so that a few doubtful images among very many are not missed.
+        chances = weights / weights.sum()
+        pool = rng.choice(pool, max(_POOL, count), replace=False, p=chances)
+        weights = weights / np.minimum(chances * len(pool), 1)
+    weights = (weights[pool] / weights[pool].max()).astype(np.float32)
+    points, known = _directions(features[pool], known)
+    nearness = points @ points.T
+    covered = (points @ known.T).max(axis=1, initial=-1)
+    gains = weights @ (nearness - covered[:, None]).clip(0)
+    chosen = []
+    for _ in range(count):
+        chosen.append(best := int(gains.argmax()))
+        rows = np.flatnonzero(nearness[best] > covered)
+        before, after = covered[rows, None], nearness[best, rows, None]
+        gains -= weights[rows] @ (nearness[rows].clip(before, after) - before)
+        covered[rows], gains[best] = after[:, 0], -np.inf
+    return pool[chosen]
+
+
+def doubt(probabilities: np.ndarray) -> np.ndarray:
+    """1 where the two likeliest classes tie, and 0 where one is certain."""
+    second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
+    return 1 - (first - second)
+
+
+def _directions(features: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both at unit length, in axes where no few components of `features` decide all distances."""
+    mean = features.mean(axis=0)
+    variances, axes = np.linalg.eigh((features - mean).T @ (features - mean))
+    axes = axes / np.sqrt(variances.clip(0) + _NOISE_FLOOR * variances.mean() + 1e-12)
+    one, other = ((each - mean) @ axes for each in (features, others))
+    lengths = (np.linalg.norm(each, axis=1, keepdims=True) + 1e-12 for each in (one, other))
+    return one / next(lengths), other / next(lengths)

@@ -1,0 +1,24 @@
+"""The page on which a user labels images."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import jinja2
+
+from fewlabel.data.images import Entry, fingerprint
+from fewlabel.report.thumbnails import thumbnails
+
+_SIDE = 512
+
+
+def labelling_page(
+    name: str, entries: Sequence[Entry], classes: Sequence[str], stack: str | None
+) -> str:
+    """One HTML file that needs no other. Its paths are absolute: a browser saves where it likes."""
+    paths = [str(Path(entry.name).absolute()) for entry in entries]
+    images = thumbnails(entries, _SIDE, stack)
+    # The browser keeps the work under this key, which other images must not share.
+    key = f"fewlabel-{fingerprint(ascii([paths, images]).encode())}"
+    pages = jinja2.Environment(loader=jinja2.PackageLoader("fewlabel.report", "."), autoescape=True)
+    task = {"name": name, "key": key, "paths": paths, "classes": classes}
+    return pages.get_template("labelling.html").render(task=task, images=images)

@@ -1,0 +1,86 @@
+"""Suggest which images to label, in a table and on a page."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fewlabel.data.images import Entry, sorted_classes
+from fewlabel.data.reader import describe
+from fewlabel.data.tables import check_replaceable, paths_for, write_table
+from fewlabel.errors import FewlabelError, counted
+from fewlabel.methods.coverage import covering, doubt
+from fewlabel.model import Model
+from fewlabel.options import SuggestOptions
+from fewlabel.outputs import check_file, staged
+from fewlabel.progress import Reporter
+from fewlabel.report.labelling import labelling_page
+
+
+@dataclass(frozen=True)
+class Suggestion:
+    """An image's `path`, and its `index` in the array or list that it came in."""
+
+    path: str
+    index: int
+
+
+def page_beside(table: Path) -> Path:
+    return table.with_suffix(".html")
+
+
+def check_destination(table: Path, *, overwrite: bool) -> None:
+    if table.is_file():
+        check_replaceable(table, predictions=False)
+    for file in (table, page_beside(table)):
+        check_file(file, overwrite=overwrite)
+
+
+def suggest(
+    model: Model,
+    entries: Sequence[Entry],
+    labeled: Sequence[Entry],
+    options: SuggestOptions,
+    device: torch.device,
+    reporter: Reporter,
+) -> list[Entry]:
+    """The most useful of `entries` to label, without any whose pixels have a label already."""
+    outputs = model.embed(entries, device, reporter)
+    if outputs.failures:
+        reporter.warn(describe(outputs.failures))
+    known, prints = outputs.values[:0], model.seen.labeled
+    if labeled := [entry for entry in labeled if entry.label is not None]:
+        given = model.embed(labeled, device, reporter)
+        known, prints = given.values, np.union1d(prints, given.fingerprints)
+    done = np.isin(outputs.fingerprints, prints)
+    firsts = np.unique(outputs.fingerprints, return_index=True)[1]
+    rows = np.sort(firsts[~done[firsts]])
+    if not len(rows):
+        raise FewlabelError("Each of these images has a label already. Give more images.")
+    if len(rows) < options.count:
+        reporter.warn(f"Only {counted(len(rows), 'different image')} had no label.")
+
+    features, weights = outputs.values[rows], np.ones(len(rows))
+    if model.head:
+        with torch.no_grad():
+            scores = model.head.to(device).eval()(torch.from_numpy(features).to(device))
+        weights = doubt(scores.softmax(dim=1).cpu().numpy())
+    known = np.concatenate([known, outputs.values[done]])
+    rng = np.random.default_rng(options.seed)
+    chosen = covering(features, weights, known, min(options.count, len(rows)), rng)
+    return [outputs.entries[row] for row in rows[chosen]]
+
+
+def write_suggestions(
+    table: Path, model: Model, chosen: Sequence[Entry], labeled: Sequence[Entry], *, overwrite: bool
+) -> None:
+    labels = {*model.classes, *(entry.label for entry in labeled)} - {None}
+    classes = [str(label) for label in sorted_classes(map(str, labels))]
+    page = labelling_page(table.stem, chosen, classes, model.preprocessing.stack)
+    check_destination(table, overwrite=overwrite)
+    with staged(table) as table_draft, staged(page_beside(table)) as page_draft:
+        paths = paths_for(table, (entry.name for entry in chosen))
+        write_table(table_draft, ("path", "label"), ([path, ""] for path in paths))
+        page_draft.write_text(page, encoding="utf-8", errors="backslashreplace")
