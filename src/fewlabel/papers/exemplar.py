@@ -193,7 +193,9 @@ def _features(
     pyramid = preset.features(network, test.grids)
     if pixels.shape[1] < test.size:
         pyramid = nn.Sequential(nn.Upsample(test.size, mode="bilinear"), pyramid)
-    return outputs_of(pyramid.to(device), torch.from_numpy(pixels).to(device), study.data.rule)
+    images = torch.from_numpy(pixels).to(device)
+    with study.trainer.hardware.autocast():
+        return outputs_of(pyramid.to(device), images, study.data.rule).float()
 
 
 def _scores(study: Study, network: Network, preset: Preset, test: Test) -> Row:
