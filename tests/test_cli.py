@@ -70,7 +70,8 @@ def test_evaluate_matches_classes_by_name(run, model, classifier, data, tmp_path
     assert (scores["images"], scores["new_classes"]) == (11, ["new"])
     assert scores["accuracy"] == metrics.accuracy_score(truth, predicted)
     assert scores["balanced_accuracy"] == pytest.approx(5 / 6 / 2)
-    assert scores["per_class"]["plain"] == {"images": 6, "recall": 5 / 6, "precision": 1}
+    plain = scores["per_class"]["plain"]
+    assert (plain["images"], plain["recall"], plain["precision"]) == (6, 5 / 6, 1)
     expected = metrics.confusion_matrix(truth, predicted, labels=scores["classes"])
     assert scores["confusion"] == expected.tolist()
     assert "lacks the classes new" in err

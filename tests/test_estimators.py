@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 import fewlabel
 from fewlabel import Classifier, Embedder, FewlabelError
+from fewlabel.model import Head
 
 X, Y = stripes(8)
 TEST_X, TEST_Y = stripes(5, seed=1)
@@ -209,8 +210,14 @@ def test_a_prediction_depends_on_neither_the_batch_nor_the_order(classifier):
     np.testing.assert_allclose(classifier.predict_proba(images[order]), together[order], atol=1e-5)
 
 
-def test_a_model_that_is_not_finite_is_never_returned():
+def test_a_model_that_is_not_finite_is_never_returned(monkeypatch):
+    monkeypatch.setattr(Head, "measure", lambda head, _: head.norm.running_var.fill_(np.inf))
+    with pytest.raises(FewlabelError, match="no longer finite"):
+        quick().fit(X, Y)
+
+
+def test_an_image_with_extreme_values_is_left_out(capsys):
     images = X.astype(np.float32)
-    images[0, 0, 0], images[1, 0, 0] = 3e38, -3e38
-    with pytest.raises(FewlabelError, match="extreme values"):
-        quick().fit(images, Y)
+    images[0, 0, 0] = -3.4e38
+    assert quick().fit(images, Y).model_.preprocessing.low == 0
+    assert "images[0]: some pixels" in capsys.readouterr().err

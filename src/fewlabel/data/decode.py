@@ -15,6 +15,7 @@ from fewlabel.errors import FewlabelError
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_DEPTH_AT = 24
+_LARGEST_VALUE = 1e30  # larger ones mark missing data, and would overflow
 
 
 def decode(source: Source, size: int, stack: str | None = None) -> tuple[Pixels, int]:
@@ -152,8 +153,8 @@ def _bands_last(pixels: Pixels) -> Pixels:
     if pixels.dtype.kind == "u" and pixels.itemsize <= 2:
         return pixels.astype(pixels.dtype.newbyteorder("="), copy=False)
     pixels = pixels.astype(np.float32, copy=False)
-    if not np.isfinite(pixels).all():
-        raise FewlabelError("some pixels are NaN or infinite")
+    if not np.abs(pixels).max() < _LARGEST_VALUE:
+        raise FewlabelError(f"some pixels are NaN, infinite, or beyond ±{_LARGEST_VALUE:g}")
     return pixels
 
 
