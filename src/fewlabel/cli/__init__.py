@@ -1,5 +1,6 @@
 """The `fewlabel` command. Each command imports what it needs, so that `--help` is quick."""
 
+import io
 import re
 import signal
 import sys
@@ -52,6 +53,8 @@ def _options(
 def main(arguments: list[str] | None = None) -> None:
     # To unwind as for Ctrl-C, which removes drafts and says how to go on.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a class name's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="fewlabel")
     except FewlabelError as error:

@@ -28,7 +28,9 @@ class Preset:
 
 
 def _journal(network: str) -> Preset:
-    settings = ExemplarSettings(network=network, transformations=Transformations.exemplar_journal())
+    settings = ExemplarSettings(
+        network=f"Std-{network}", transformations=Transformations.exemplar_journal()
+    )
     return Preset(description="the journal's settings", settings=settings, pooling="journal")
 
 

@@ -20,7 +20,7 @@ from fewlabel.recipe import plan
 from fewlabel.views import Transformations, Views, Windows, seed_patches
 
 _RATE, _WEIGHT_DECAY = 0.01, 5e-4
-_FALLING_ERROR = 0.9  # of chance
+_FALLING_ERROR = 0.5  # of chance
 _PATCHES_FOR_MERGING = 12  # for each class; the journal had 100,000 images for 8,000
 
 
@@ -28,7 +28,7 @@ _PATCHES_FOR_MERGING = 12  # for each class; the journal had 100,000 images for 
 class ExemplarSettings:
     """The defaults are those of arXiv 1312.5242."""
 
-    network: str = "64c5-64c5-128f"
+    network: str = "Std-64c5-64c5-128f"
     classes: int = 8000  # the paper's N
     samples: int | None = 150  # its K; None for fresh views at every step
     transformations: Transformations = field(default_factory=Transformations.exemplar)
@@ -75,6 +75,10 @@ def train_exemplar(
             return network, {
                 "steps": trainer.train("Pretraining", contrast, optimisers, trapezoid, budget)
             }
+        # From PyTorch's smaller weights, SGD at the paper's rate is much slower to start.
+        for weight in network.parameters():
+            if weight.ndim > 1:
+                torch.nn.init.kaiming_normal_(weight)
 
     def surrogate(
         stage: str, seeds: Windows, classes: np.ndarray | None = None
