@@ -13,7 +13,7 @@ from fewlabel.methods.disturb_label import falsified
 from fewlabel.methods.merging import merged_classes
 from fewlabel.methods.surrogate import SurrogateClasses
 from fewlabel.nets.layers import NormaliseLocalContrast
-from fewlabel.nets.pyramid import MirroredPyramid, Pyramid
+from fewlabel.nets.pyramid import Pyramid, TwoScalePyramid
 from fewlabel.nn import Network
 from fewlabel.papers import (
     DisturbLabelCNN,
@@ -166,10 +166,11 @@ def test_both_methods_work_on_anyones_images():
 def test_mirrored_features_ignore_which_side_a_thing_is_on():
     network = Network("C1(S1P0)@4", bands=3, size=36).eval()
     images = torch.rand(2, 3, 36, 36)
-    features = MirroredPyramid(network)(images)
-    assert features.shape == (2, 4 * (1 + 2 + 6))
-    torch.testing.assert_close(MirroredPyramid(network)(images.flip(3)), features)
-    assert not torch.allclose(MirroredPyramid(network)(images.flip(2)), features)
+    mirrored, plain = (TwoScalePyramid(network, mirror=mirror) for mirror in (True, False))
+    assert (mirrored(images).shape, plain(images).shape) == ((2, 4 * 9), (2, 4 * 14))
+    torch.testing.assert_close(mirrored(images.flip(3)), mirrored(images))
+    assert not torch.allclose(mirrored(images.flip(2)), mirrored(images))
+    assert not torch.allclose(plain(images.flip(3)), plain(images))
 
 
 @pytest.mark.parametrize("notation", ["[C3(S1P1)@4]-FC8-D0.5", "[C3(S1P1)@4]-FC8-D0.5-FC10"])

@@ -22,29 +22,30 @@ class Pyramid(nn.Module):
         return torch.cat([pooled.flatten(1) for pooled in cells], dim=1)
 
 
-class MirroredPyramid(nn.Module):
-    """For photos, where left and right are alike: each cell's mean, added to its mirror cell's.
+class TwoScalePyramid(nn.Module):
+    """Each cell's mean, over the image and a copy at two thirds of the size.
 
-    The means are of the image and of its mirror image at two thirds of the size.
+    With `mirror`, for when left and right are alike, the copy is flipped, and each cell is added to
+    its mirror cell.
     """
 
     _GRIDS = (1, 2, 3)
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, *, mirror: bool) -> None:
         super().__init__()
-        self.network = network
+        self.network, self._mirror = network, mirror
 
     def forward(self, images: Tensor) -> Tensor:
-        side = 2 * images.shape[-1] // 3
-        mirrored = functional.interpolate(images.flip(3), side, mode="bilinear", antialias=True)
+        side, flipped = 2 * images.shape[-1] // 3, [3] if self._mirror else []
+        copy = functional.interpolate(images.flip(flipped), side, mode="bilinear", antialias=True)
         features = []
-        for large, small in zip(
-            _maps(self.network, images), _maps(self.network, mirrored), strict=True
-        ):
+        for both in zip(_maps(self.network, images), _maps(self.network, copy), strict=True):
             for grid in self._GRIDS:
-                means = [functional.adaptive_avg_pool2d(maps, grid) for maps in (large, small)]
-                cells = (means[0] + means[1].flip(3)).sqrt()
-                features.append((cells + cells.flip(3))[..., : (grid + 1) // 2].flatten(1))
+                large, small = (functional.adaptive_avg_pool2d(maps, grid) for maps in both)
+                cells = (large + small.flip(flipped)).sqrt()
+                if self._mirror:
+                    cells = (cells + cells.flip(3))[..., : (grid + 1) // 2]
+                features.append(cells.flatten(1))
         return torch.cat(features, dim=1)
 
 

@@ -35,11 +35,12 @@ class Test:
     size: int
     grids: Sequence[int]
     protocols: Sequence[Protocol]
+    aligned: bool = False  # whether the objects of a class face one way
 
 
 STL10 = Test(size=96, grids=(2,), protocols=[protocols.STL10])
 CIFAR10 = Test(size=64, grids=(2,), protocols=[protocols.CIFAR10_REDUCED, protocols.CIFAR10])
-CALTECH101 = Test(size=150, grids=(1, 2, 4), protocols=[protocols.CALTECH101])
+CALTECH101 = Test(size=150, grids=(1, 2, 4), protocols=[protocols.CALTECH101], aligned=True)
 
 
 def classification(study: Study, test: Test) -> Result:
@@ -190,7 +191,7 @@ def _features(
     study: Study, network: Network, preset: Preset, test: Test, pixels: np.ndarray
 ) -> Tensor:
     device = study.trainer.hardware.device
-    pyramid = preset.features(network, test.grids)
+    pyramid = preset.features(network, test.grids, mirror=not test.aligned)
     if pixels.shape[1] < test.size:
         pyramid = nn.Sequential(nn.Upsample(test.size, mode="bilinear"), pyramid)
     images = torch.from_numpy(pixels).to(device)

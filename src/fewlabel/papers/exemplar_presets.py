@@ -7,7 +7,7 @@ from typing import Literal
 from torch import nn
 
 from fewlabel.nets.network import Network
-from fewlabel.nets.pyramid import MirroredPyramid, Pyramid
+from fewlabel.nets.pyramid import Pyramid, TwoScalePyramid
 from fewlabel.recipe.exemplar import ExemplarSettings
 from fewlabel.views import Transformations
 
@@ -19,11 +19,13 @@ class Preset:
     description: str
     settings: ExemplarSettings
     steps: int | None = None
-    pooling: Literal["pyramid", "journal", "mirrored"]
+    pooling: Literal["pyramid", "journal", "two-scale"]
 
-    def features(self, network: Network, journal_grids: Sequence[int]) -> nn.Module:
-        if self.pooling == "mirrored":
-            return MirroredPyramid(network)
+    def features(
+        self, network: Network, journal_grids: Sequence[int], *, mirror: bool
+    ) -> nn.Module:
+        if self.pooling == "two-scale":
+            return TwoScalePyramid(network, mirror=mirror)
         return Pyramid(network, journal_grids) if self.pooling == "journal" else Pyramid(network)
 
 
@@ -59,7 +61,7 @@ _BEST = ExemplarSettings(
 
 PRESETS = {
     "best": Preset(
-        description="fewlabel's settings", settings=_BEST, steps=30_000, pooling="mirrored"
+        description="fewlabel's settings", settings=_BEST, steps=30_000, pooling="two-scale"
     ),
     "paper": Preset(
         description="the paper's settings", settings=ExemplarSettings(), pooling="pyramid"

@@ -72,9 +72,13 @@ CIFAR10_REDUCED = Protocol(
     name="CIFAR-10, 400 a class",
     draws=lambda data, rng: _drawn(data, 400, rng),
     paper=0.693,
-    seconds=120,
+    seconds=150,
 )
-CIFAR10 = Protocol(name="CIFAR-10", draws=_whole, paper=0.775, seconds=150)
+CIFAR10 = Protocol(name="CIFAR-10", draws=_whole, paper=0.775, seconds=200)
 CALTECH101 = Protocol(
-    name="Caltech-101, 30 a class", draws=_thirty_and_fifty, paper=0.766, paper_by_class=0.741
+    name="Caltech-101, 30 a class",
+    draws=_thirty_and_fifty,
+    paper=0.766,
+    paper_by_class=0.741,
+    seconds=240,
 )
