@@ -1,26 +1,27 @@
-"""Accuracy, time and memory of `fewlabel fit` on a few labels drawn from DATA/train.
+"""Accuracy, calibration, time and memory of `fewlabel fit` on a few labels drawn from DATA/train.
 
 The rest of DATA/train is unlabeled. The score is on a part of DATA/train that is kept out, or with
 --test on DATA/test. Other options, such as --minutes 2, go to `fewlabel fit`.
 """
 
 import argparse
-import json
 import os
 import random
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from itertools import cycle
 from pathlib import Path
 
-from fewlabel.data.sources import find_labeled
+import numpy as np
+
+import fewlabel
+from fewlabel.data.sources import find_images, find_labeled
 from fewlabel.data.tables import write_table
 from fewlabel.progress import QUIET
 
-COMMAND = [sys.executable, "-m", "fewlabel"]
-VALIDATION_IMAGES = 2000
+VALIDATION_IMAGES, CONFIDENCE_BINS = 2000, 10
 
 
 def table(path, entries):
@@ -28,50 +29,80 @@ def table(path, entries):
     return path
 
 
-def trial(arguments, fit_options, seed, scratch):
-    """The accuracy, the seconds that `fit` took, and its peak memory in GB."""
-    unlabeled, scored = arguments.data / "train", arguments.data / "test"
-    entries = find_labeled(unlabeled, None, "train", QUIET)
-    if not arguments.test:
-        random.Random(0).shuffle(entries)
+def drawn(arguments, seed):
+    """The labeled, unlabeled and scored images."""
+    entries = find_labeled(arguments.data / "train", None, "train", QUIET)
+    random.Random(0).shuffle(entries)
+    if arguments.test:
+        scored = find_labeled(arguments.data / "test", None, "test", QUIET)
+        random.Random(0).shuffle(scored)
+    else:
         kept_out = min(VALIDATION_IMAGES, len(entries) // 5)
-        scored, entries = table(scratch / "scored.csv", entries[:kept_out]), entries[kept_out:]
-        unlabeled = table(scratch / "unlabeled.csv", entries)
+        scored, entries = entries[:kept_out], entries[kept_out:]
     random.Random(seed).shuffle(entries)
-    labeled = [
-        entry
-        for label in sorted({entry.label for entry in entries})
-        for entry in [entry for entry in entries if entry.label == label][: arguments.labels]
-    ]
+    labeled, unlabeled = [], []
+    classes = sorted({entry.label for entry in entries})
+    for place, (label, count) in enumerate(zip(classes, cycle(arguments.labels))):
+        members = [entry for entry in entries if entry.label == label]
+        labeled += members[:count]
+        unlabeled += members[: len(members) // (arguments.skew if place % 2 else 1)]
+    unlabeled += find_images(arguments.strangers, QUIET) if arguments.strangers else []
+    random.Random(seed).shuffle(unlabeled)
+    return labeled, unlabeled[: arguments.unlabeled], scored[: arguments.scored]
 
-    model = scratch / "model"
-    fit = ["fit", table(scratch / "labeled.csv", labeled), "--out", model, "--seed", str(seed)]
-    fit += [] if arguments.labels_alone else ["--unlabeled", unlabeled]
+
+def calibration_error(confidence, right):
+    bins = (confidence * CONFIDENCE_BINS).astype(int).clip(max=CONFIDENCE_BINS - 1)
+    return np.abs(np.bincount(bins, confidence - right)).sum() / len(right)
+
+
+def trial(arguments, fit_options, seed, scratch):
+    labeled, unlabeled, scored = drawn(arguments, seed)
+    fit = ["fit", table(scratch / "labeled.csv", labeled), "--out", scratch / "model"]
+    fit += ["--unlabeled", table(scratch / "unlabeled.csv", unlabeled)] if unlabeled else []
     started = time.monotonic()
-    _, status, usage = os.wait4(subprocess.Popen([*COMMAND, *fit, *fit_options]).pid, 0)
+    process = subprocess.Popen(
+        [sys.executable, "-m", "fewlabel", *fit, "--seed", str(seed), *fit_options]
+    )
+    _, status, usage = os.wait4(process.pid, 0)
     seconds = time.monotonic() - started
     if status:
         sys.exit("fit failed")
-    scores = json.loads(subprocess.check_output([*COMMAND, "evaluate", model, scored, "--json"]))
-    return scores["accuracy"], seconds, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    memory = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+
+    model = fewlabel.load(scratch / "model").set_params(verbose=False)
+    rows = model.predict_rows([entry.name for entry in scored])
+    truth = np.array([entry.label for entry in scored])
+    right = np.array([row.label for row in rows]) == truth
+    balanced = np.mean([right[truth == label].mean() for label in np.unique(truth)])
+    error = calibration_error(np.array([row.confidence for row in rows]), right)
+    told = model.estimate_
+    told = told and f"{told.accuracy:.1%} ({told.low:.1%} to {told.high:.1%})"
+    print(
+        f"draw {seed}: {right.mean():.1%}, balanced {balanced:.1%}, estimated {told}, "
+        f"calibration error {error:.1%}, {seconds:.0f} s, {memory:.2f} GB",
+        flush=True,
+    )
+    return right.mean()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("data", type=lambda text: Path(text).absolute(), metavar="DATA")
-    parser.add_argument("--labels", type=int, default=25, help="for each class")
+    parser.add_argument("--labels", type=int, nargs="+", default=[25], help="for each class")
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--test", action="store_true", help="for final figures, never for tuning")
-    parser.add_argument("--labels-alone", action="store_true", help="give no unlabeled images")
+    parser.add_argument("--scored", type=int, help="the most images to score")
+    parser.add_argument("--unlabeled", type=int, help="the most unlabeled images; 0 for none")
+    parser.add_argument("--skew", type=int, default=1, help="make every other class so much rarer")
+    parser.add_argument("--strangers", help="a folder of images of no class, to add as unlabeled")
     arguments, fit_options = parser.parse_known_args()
 
     accuracies = []
     for seed in range(arguments.draws):
         with tempfile.TemporaryDirectory() as scratch:
-            accuracy, seconds, memory = trial(arguments, fit_options, seed, Path(scratch))
-        print(f"draw {seed}: {accuracy:.1%} in {seconds:.0f} s and {memory:.2f} GB", flush=True)
-        accuracies.append(accuracy)
-    print(f"mean {'test' if arguments.test else 'validation'}: {statistics.mean(accuracies):.1%}")
+            accuracies.append(trial(arguments, fit_options, seed, Path(scratch)))
+    print(f"mean {'test' if arguments.test else 'validation'}: {np.mean(accuracies):.1%}")
 
 
 if __name__ == "__main__":

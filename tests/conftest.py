@@ -1,4 +1,7 @@
+import shutil
+
 import pytest
+from playwright.sync_api import sync_playwright
 from samples import write_classes
 
 import fewlabel
@@ -45,6 +48,20 @@ def run(capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def page():
+    """A browser's page, which must make no network request and raise no error."""
+    if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("needs chromium or google-chrome on the PATH")
+    events = []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=browser).new_page()
+        page.on("request", lambda request: events.append(request.url.split(":")[0]))
+        page.on("pageerror", lambda error: events.append(str(error)))
+        yield page
+    assert set(events) <= {"file", "data", "blob"}
 
 
 @pytest.fixture

@@ -84,7 +84,7 @@ def test_dim_deep_images_are_told_apart_by_one_band(bands, dtype, tmp_path):
     labels = np.arange(40) % 2
     images = noise(40, 16, 16, bands, dtype=dtype, high=50)
     images[labels == 1, :, :, -1] += 30
-    quick(steps=20).fit(images[:16], labels[:16], unlabeled=images[16:24]).save(tmp_path)
+    quick(steps=40).fit(images[:16], labels[:16], unlabeled=images[16:24]).save(tmp_path)
     assert fewlabel.load(tmp_path).score(images[24:], labels[24:]) == 1
 
 
@@ -211,7 +211,7 @@ def test_a_prediction_depends_on_neither_the_batch_nor_the_order(classifier):
 
 
 def test_a_model_that_is_not_finite_is_never_returned(monkeypatch):
-    monkeypatch.setattr(Head, "measure", lambda head, _: head.norm.running_var.fill_(np.inf))
+    monkeypatch.setattr(Head, "imitate", lambda head, *_: head.norm.running_var.fill_(np.inf))
     with pytest.raises(FewlabelError, match="no longer finite"):
         quick().fit(X, Y)
 

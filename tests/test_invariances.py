@@ -7,7 +7,7 @@ import torch
 
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.recipe.intake import Labels
-from fewlabel.recipe.invariances import invariances_of
+from fewlabel.recipe.invariances import judged
 from fewlabel.views import Transformations, Views
 
 
@@ -18,7 +18,7 @@ def chosen(images, labels, groups=None):
     views = Views(pixels, rule, Transformations(), rule.size)
     rows = np.arange(len(labels))
     labels = Labels([*np.unique(labels)], rows, labels, rows if groups is None else groups)
-    return invariances_of(views, labels, np.random.default_rng(0))
+    return judged(views, labels, np.random.default_rng(0))[0]
 
 
 def grain(count, bands):

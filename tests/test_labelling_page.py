@@ -1,18 +1,13 @@
 import base64
 import io
-import shutil
 
 import numpy as np
-import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 from samples import stripes, write_image
 
 from fewlabel.data.images import Entry
 from fewlabel.data.tables import read_table
 from fewlabel.report.thumbnails import thumbnails
-
-CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 
 
 def test_deep_thumbnails_share_one_contrast_and_keep_their_shape():
@@ -23,33 +18,26 @@ def test_deep_thumbnails_share_one_contrast_and_keep_their_shape():
     assert [image.getpixel((0, 0))[0] for image in shown] == [0, 128, 255]
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs chromium or google-chrome on the PATH")
-def test_labelling_in_a_browser(classifier, tmp_path, monkeypatch):
+def test_labelling_in_a_browser(classifier, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for index, image in enumerate(stripes(2, seed=4)[0]):
         write_image(tmp_path / "in" / "<" / f'script>é,"{index}.png', image)
     classifier.suggest("in", 5, out="round.csv")
-    events = []
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page()
-        page.on("request", lambda request: events.append(request.url.split(":")[0]))
-        page.on("pageerror", lambda error: events.append(str(error)))
-        page.goto((tmp_path / "round.html").as_uri())
-        page.keyboard.press("2")
-        page.click("#classes >> text=plain")
-        for typed in ('=1+1,"<b>', "Across"):
-            page.fill("#name", typed)
-            page.keyboard.press("Enter")
-        page.reload()
-        assert page.inner_text("#progress") == "4 of 5 labeled"
-        assert page.evaluate("document.getElementById('large').naturalWidth") == 16
-        page.click("nav button >> nth=0")
-        for key in ("ArrowRight", "Delete"):
-            page.keyboard.press(key)
-        with page.expect_download() as download:
-            page.click("#save")
-        download.value.save_as(tmp_path / "Downloads" / download.value.suggested_filename)
-    assert set(events) <= {"file", "data", "blob"}
+    page.goto((tmp_path / "round.html").as_uri())
+    page.keyboard.press("2")
+    page.click("#classes >> text=plain")
+    for typed in ('=1+1,"<b>', "Across"):
+        page.fill("#name", typed)
+        page.keyboard.press("Enter")
+    page.reload()
+    assert page.inner_text("#progress") == "4 of 5 labeled"
+    assert page.evaluate("document.getElementById('large').naturalWidth") == 16
+    page.click("nav button >> nth=0")
+    for key in ("ArrowRight", "Delete"):
+        page.keyboard.press(key)
+    with page.expect_download() as download:
+        page.click("#save")
+    download.value.save_as(tmp_path / "Downloads" / download.value.suggested_filename)
     saved, blank = (
         read_table(f / "round.csv", labeled=True) for f in (tmp_path / "Downloads", tmp_path)
     )

@@ -66,13 +66,14 @@ def test_balanced_batches_show_a_rare_class_as_often_as_a_common_one(views, bala
     assert objective(np.random.default_rng(0)).item() == pytest.approx(share, abs=0.03)
 
 
+@pytest.mark.parametrize("width", [5, 20])
 @pytest.mark.parametrize("groups", [range(12), [0, 1, 0, 2, 2, 2, 3, 4, 5, 0, 6, 4]])
-def test_held_out_scores_equal_those_of_a_refit_without_the_rows_group(groups):
+def test_held_out_scores_equal_those_of_a_refit_without_the_rows_group(groups, width):
     rng = np.random.default_rng(0)
-    features, changed = torch.tensor(rng.normal(size=(2, 12, 5)))
-    labels = torch.arange(12) % 3
-    ridge = Ridge(features, labels, torch.tensor(groups))
-    known, asked = (np.c_[ridge._standardised(x), np.ones(12)] for x in (features, changed))
+    features, changed = torch.tensor(rng.normal(size=(2, 12, width)))
+    labels = np.arange(12) % 3
+    ridge = Ridge(features, labels, 3, np.array(groups))
+    known, asked = (ridge._standardised(x).numpy() for x in (features, changed))
     for row, scores in enumerate(ridge.held_out_scores(changed)):
         rest = np.array(groups) != groups[row]
         plain = PlainRidge(0.3, fit_intercept=False).fit(

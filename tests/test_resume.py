@@ -16,7 +16,9 @@ def fit(run, data, tmp_path):
     return fit
 
 
-@pytest.mark.parametrize(("step", "stage"), [(3, "Pretraining"), (7, "Learning the labels")])
+@pytest.mark.parametrize(
+    ("step", "stage"), [(2, "Pretraining"), (4, "Trial 2 of 3"), (7, "Learning the labels")]
+)
 def test_a_resumed_fit_ends_with_the_same_weights(fit, interrupt_at, tmp_path, step, stage):
     assert fit("whole") == 0
     steps = interrupt_at(step)
@@ -31,7 +33,9 @@ def test_a_resumed_fit_ends_with_the_same_weights(fit, interrupt_at, tmp_path, s
     assert len(steps) == 8 + 1
     whole, stopped = (path.read_bytes() for path in tmp_path.glob("*/weights.safetensors"))
     assert whole == stopped
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["stopped", "whole"]
+    whole, stopped = (path.read_bytes() for path in tmp_path.glob("*.metrics.jsonl"))
+    assert whole == stopped
+    assert sorted(path.name for path in tmp_path.glob("*/")) == ["stopped", "whole"]
 
 
 def test_overwrite_starts_again(fit, interrupt_at):

@@ -15,12 +15,15 @@ from fewlabel import recipe, suggestions
 from fewlabel.data.images import Entry
 from fewlabel.data.sources import Images, find_images, find_labeled, find_training_data
 from fewlabel.engine.hardware import Hardware
+from fewlabel.errors import FewlabelError
+from fewlabel.estimate import Estimate
 from fewlabel.evaluation import Evaluation, evaluate
 from fewlabel.export import Deployed, export_onnx
 from fewlabel.model import Model, Prediction
 from fewlabel.model_folder import load_model, save_model
 from fewlabel.options import Flips, Method, Options, Reading, SuggestOptions
 from fewlabel.progress import QUIET, Reporter
+from fewlabel.report import report as reports
 from fewlabel.sorting import sorter
 from fewlabel.thresholds import Thresholds, by_class, decided
 
@@ -40,7 +43,7 @@ class _Estimator(TransformerMixin, BaseEstimator):
         device: str = Options.device,
         init: PathLike | None = None,
         network: str | None = None,
-        method: Method = Options.method,
+        method: Method | None = None,
         flips: Flips | None = None,
         turns: bool | None = None,
         colour: float | None = None,
@@ -142,7 +145,7 @@ class Embedder(_Estimator):
         """Learn from `X`: a path, an array, PIL images, or a list of these. `y` is not used."""
         started, options = time.monotonic(), self._options()
         entries = find_images(X, self._reporter, "train", options)
-        self.model_ = recipe.train(entries, options, self._reporter, started, labeled=False)
+        self.model_ = recipe.train(entries, options, self._reporter, started, labeled=False).model
         return self
 
 
@@ -158,9 +161,9 @@ class Classifier(ClassifierMixin, _Estimator):
         seed: Without `minutes`, one seed on one machine gives one model.
         size: The side, in pixels, that images are resized to.
         device: "auto", "cpu", "cuda", "cuda:1" or "mps".
-        init: A model folder to start from, in place of pretraining.
+        init: A model folder, or a timm backbone's hub name or folder, in place of pretraining.
         network: The layers, in either paper's notation.
-        method: How to pretrain: "contrast" or "surrogate".
+        method: How to pretrain: "contrast", "surrogate", or "marks" for small defects.
         flips: Which flips the views use: "none", "horizontal", "vertical" or "both".
         turns: Whether the views use quarter turns.
         colour: The strength of the views' colour changes: 0 for none, 1 for strong.
@@ -183,7 +186,8 @@ class Classifier(ClassifierMixin, _Estimator):
         """
         started, options = time.monotonic(), self._options()
         entries = find_training_data(X, y, unlabeled, self._reporter, options, groups)
-        model = recipe.train(entries, options, self._reporter, started, labeled=True)
+        trained = recipe.train(entries, options, self._reporter, started, labeled=True)
+        model, self._findings = trained.model, trained.findings
         # scikit-learn's scorers take the columns of predict_proba to be in the order of np.unique.
         self.model_ = model if y is None else model.with_class_order(sorted(model.classes))
         return self
@@ -192,6 +196,11 @@ class Classifier(ClassifierMixin, _Estimator):
     def classes_(self) -> np.ndarray:
         """The classes, in the order of `predict_proba`'s columns."""
         return np.array(self._model.classes)
+
+    @property
+    def estimate_(self) -> Estimate | None:
+        """The accuracy and its interval, from held-out labels. None if there were too few."""
+        return self._model.estimate
 
     def predict_proba(self, X: Images) -> np.ndarray:
         """The probability of each class: (images, classes)."""
@@ -223,10 +232,37 @@ class Classifier(ClassifierMixin, _Estimator):
         sort(rows)
         return rows
 
-    def evaluate(self, X: Images, y: Any = None, *, recall: float | None = None) -> Evaluation:
-        """The scores of `fewlabel evaluate`, against `y` or the labels of X's folders or tables."""
+    def evaluate(
+        self,
+        X: Images,
+        y: Any = None,
+        *,
+        recall: float | None = None,
+        report: PathLike | None = None,
+    ) -> Evaluation:
+        """The scores of `fewlabel evaluate`, against `y` or the labels of X's folders or tables.
+
+        `report` names a page to write. It replaces an earlier report, and nothing else.
+        """
+        file = reports.checked_destination(report) if report else None
         entries = find_labeled(X, y, "test", self._reporter, self._reading)
-        return evaluate(self._model, entries, self._device, self._reporter, recall)
+        scores, outputs = evaluate(self._model, entries, self._device, self._reporter, recall)
+        if file:
+            reports.write_test_report(file, self._model, outputs, scores)
+        return scores
+
+    def report(self, file: PathLike) -> None:
+        """Write the page that `fewlabel fit` does. It replaces an earlier one, and nothing else."""
+        model, findings = self._model, getattr(self, "_findings", None)
+        if findings is None:
+            raise FewlabelError(
+                "A loaded model has none of its training images. Use evaluate(images, report=file)."
+            )
+        reports.write_fit_report(reports.checked_destination(file), model, findings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickled estimator, like a saved one, holds no image or path."""
+        return {key: value for key, value in super().__getstate__().items() if key != "_findings"}
 
     def score(self, X: Images, y: Any = None) -> float:
         """The accuracy, from 0 to 1."""

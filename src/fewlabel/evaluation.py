@@ -10,7 +10,7 @@ import torch
 from fewlabel.data.images import Entry, no_labels, sorted_classes, spelling_key
 from fewlabel.data.reader import describe
 from fewlabel.errors import counted, some
-from fewlabel.model import Model
+from fewlabel.model import Model, Outputs
 from fewlabel.progress import Reporter
 from fewlabel.thresholds import OperatingPoint, average_precision, operating_point, probability
 
@@ -89,27 +89,38 @@ def evaluate(
     device: torch.device,
     reporter: Reporter,
     recall: float | None = None,
-) -> Evaluation:
+) -> tuple[Evaluation, Outputs]:
+    """The scores, and the embeddings of the images that they are of."""
     recall = None if recall is None else probability("recall", recall)
     labeled = [entry for entry in entries if entry.label is not None]
     if not labeled:
         raise no_labels(len(entries))
     if len(labeled) < len(entries):
         reporter.warn(f"Left out {counted(len(entries) - len(labeled), 'image')} with no label.")
-    outputs = model.probabilities(labeled, device, reporter)
+    model.classifying_head()
+    outputs = model.embed(labeled, device, reporter)
     if outputs.failures:
         reporter.warn(describe(outputs.failures))
+    return _scores(model, outputs, reporter, recall), outputs
 
+
+def class_indices(model: Model, entries: Sequence[Entry]) -> tuple[list[str], np.ndarray]:
+    """The model's classes and then any new ones, and the place of each entry's label in those."""
     known = [str(label) for label in model.classes]
     spellings = {spelling_key(name): name for name in known}
-    truth = [spellings.setdefault(spelling_key(e.label), str(e.label)) for e in outputs.entries]
-    new = [str(name) for name in sorted_classes(set(truth) - set(known))]
+    truth = [spellings.setdefault(spelling_key(e.label), str(e.label)) for e in entries]
+    classes = known + [str(name) for name in sorted_classes(set(truth) - set(known))]
+    places = {name: place for place, name in enumerate(classes)}
+    return classes, np.array([places[name] for name in truth])
+
+
+def _scores(model: Model, outputs: Outputs, reporter: Reporter, recall: float | None) -> Evaluation:
+    classes, actual = class_indices(model, outputs.entries)
+    known, new = classes[: len(model.classes)], classes[len(model.classes) :]
     if new:
         reporter.warn(f"The model lacks the classes {some(new)}. Their images count as wrong.")
-    classes = known + new
-    places = {name: place for place, name in enumerate(classes)}
-    confusion = np.zeros((len(classes), len(classes)), int)
-    actual, predicted = np.array([places[name] for name in truth]), outputs.values.argmax(axis=1)
+    probabilities = model.probabilities_of(outputs.values)
+    confusion, predicted = np.zeros((len(classes), len(classes)), int), probabilities.argmax(axis=1)
     np.add.at(confusion, (actual, predicted), 1)
 
     trained_on = np.isin(outputs.fingerprints, model.seen.labeled)
@@ -127,15 +138,15 @@ def evaluate(
         for name, (right, images, said) in zip(classes, totals.tolist(), strict=True)
     }
     for place in np.unique(actual[actual < len(known)]):
-        scores, wanted = outputs.values[:, place], actual == place
+        scores, wanted = probabilities[:, place], actual == place
         per_class[known[place]] = replace(
             per_class[known[place]],
             average_precision=average_precision(scores, wanted),
             at_recall=None if recall is None else operating_point(scores, wanted, recall),
         )
     return Evaluation(
-        images=len(truth),
-        accuracy=float(confusion.trace() / len(truth)),
+        images=len(actual),
+        accuracy=float(confusion.trace() / len(actual)),
         balanced_accuracy=float(
             np.mean([score.recall for score in per_class.values() if score.recall is not None])
         ),

@@ -13,6 +13,9 @@ from fewlabel.data.images import Entry, Label
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.data.reader import Failures, describe, none_readable, read_in_parts
 from fewlabel.errors import FewlabelError
+from fewlabel.estimate import Estimate
+from fewlabel.methods.ridge import Ridge
+from fewlabel.nets.backbone import Backbone
 from fewlabel.nets.network import Network
 from fewlabel.progress import Reporter
 from fewlabel.thresholds import Thresholds, by_class, decided
@@ -28,10 +31,16 @@ class Head(nn.Sequential):
         self.dropout = nn.Dropout(dropout)
         self.linear = nn.Linear(width, classes)
 
-    def measure(self, features: Tensor) -> None:
-        """Normalise by the statistics of these features."""
-        variance, mean = torch.var_mean(features.to(self.linear.weight.device), dim=0)
-        self.norm.running_var, self.norm.running_mean = variance, mean
+    @torch.no_grad()
+    def imitate(self, ridge: Ridge, features: Tensor, scale: float) -> None:
+        """Normalise by the statistics of `features`, and give `scale` times the ridge's scores."""
+        weight, bias = (scale * part.float() for part in ridge.linear())
+        variance, mean = torch.var_mean(features, dim=0, correction=0)
+        self.linear.weight.copy_(weight * (variance + self.norm.eps).sqrt())
+        self.linear.bias.copy_(bias + weight @ mean)
+        self.norm.running_var, self.norm.running_mean = (
+            each.to(self.linear.weight.device) for each in (variance, mean)
+        )
 
 
 @dataclass(frozen=True)
@@ -90,6 +99,10 @@ class Model:
     settings: dict[str, Any] = field(default_factory=dict)
     seen: Seen = field(default_factory=Seen)
 
+    @property
+    def estimate(self) -> Estimate | None:
+        return Estimate(**found) if (found := self.settings.get("estimate")) else None
+
     def layers(self) -> nn.ModuleDict:
         return nn.ModuleDict({"network": self.network} | ({"head": self.head} if self.head else {}))
 
@@ -111,13 +124,21 @@ class Model:
     def probabilities(
         self, entries: Sequence[Entry], device: torch.device, reporter: Reporter
     ) -> Outputs:
+        classifier = nn.Sequential(self.network, self.classifying_head(), nn.Softmax(dim=1))
+        return apply(classifier, self.preprocessing, entries, device, reporter)
+
+    @torch.no_grad()
+    def probabilities_of(self, embeddings: np.ndarray) -> np.ndarray:
+        head = self.classifying_head().cpu().eval()
+        return head(torch.from_numpy(embeddings)).softmax(dim=1).numpy()
+
+    def classifying_head(self) -> Head:
         if self.head is None:
             raise FewlabelError(
                 "This model is pretrained only, so it has no classes. "
                 "Give it labels with: fewlabel fit DATA --init MODEL --out CLASSIFIER"
             )
-        classifier = nn.Sequential(self.network, self.head, nn.Softmax(dim=1))
-        return apply(classifier, self.preprocessing, entries, device, reporter)
+        return self.head
 
     def predict(
         self,
@@ -164,4 +185,5 @@ def apply(
 def outputs_of(module: nn.Module, pixels: Tensor, rule: Preprocessing) -> Tensor:
     """What `module`, in eval mode, gives for stored images. The result is on the CPU."""
     module.eval()
-    return torch.cat([module(batch).cpu() for batch in scaled_batches(pixels, rule)])
+    side = max((part.size for part in module.modules() if isinstance(part, Backbone)), default=0)
+    return torch.cat([module(batch).cpu() for batch in scaled_batches(pixels, rule, side)])

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 from fewlabel.errors import FewlabelError
 
-Method = Literal["contrast", "surrogate"]
+Method = Literal["contrast", "surrogate", "marks"]
 Flips = Literal["none", "horizontal", "vertical", "both"]
 PresetName = Literal["best", "paper", "journal", "journal-medium", "journal-large"]
 Experiment = Literal[
@@ -107,7 +107,7 @@ class RunOptions(Reading):
         super().__post_init__()
         if not isinstance(self.init, str | os.PathLike | None):
             raise FewlabelError(
-                "init is the path of a model folder. Save the model, and give that."
+                "init is a folder's path or a backbone's name. Save the model, and give its path."
             )
         for one, other in (("minutes", "steps"), ("init", "network")):
             if getattr(self, one) and getattr(self, other):
@@ -119,7 +119,7 @@ class Options(RunOptions):
     """Of `fit` and `pretrain`. docs/commands.md says what each does."""
 
     size: int | None = None
-    method: Method = "contrast"
+    method: Method | None = None
     flips: Flips | None = None
     turns: bool | None = None
     colour: float | None = None

@@ -10,10 +10,12 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 class Reporter:
     """Tells the user what is going on. Warnings are shown even when it is not `verbose`."""
 
-    def __init__(self, *, verbose: bool = True) -> None:
+    def __init__(self, *, verbose: bool = True, silent: bool = False) -> None:
         self._verbose = verbose
         # File and class names are the user's text, never markup.
-        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+        self._console = Console(
+            stderr=True, markup=False, emoji=False, highlight=False, quiet=silent
+        )
 
     def say(self, message: str) -> None:
         if self._verbose:
@@ -41,4 +43,4 @@ class Reporter:
             yield lambda done: progress.update(task, completed=done)
 
 
-QUIET = Reporter(verbose=False)
+QUIET, SILENT = Reporter(verbose=False), Reporter(verbose=False, silent=True)

@@ -17,6 +17,7 @@ from fewlabel.options import SuggestOptions
 from fewlabel.outputs import check_file, staged
 from fewlabel.progress import Reporter
 from fewlabel.report.labelling import labelling_page
+from fewlabel.report.pages import write_page
 
 
 @dataclass(frozen=True)
@@ -64,9 +65,7 @@ def suggest(
 
     features, weights = outputs.values[rows], np.ones(len(rows))
     if model.head:
-        with torch.no_grad():
-            scores = model.head.to(device).eval()(torch.from_numpy(features).to(device))
-        weights = doubt(scores.softmax(dim=1).cpu().numpy())
+        weights = doubt(model.probabilities_of(features))
     known = np.concatenate([known, outputs.values[done]])
     rng = np.random.default_rng(options.seed)
     chosen = covering(features, weights, known, min(options.count, len(rows)), rng)
@@ -83,4 +82,4 @@ def write_suggestions(
     with staged(table) as table_draft, staged(page_beside(table)) as page_draft:
         paths = paths_for(table, (entry.name for entry in chosen))
         write_table(table_draft, ("path", "label"), ([path, ""] for path in paths))
-        page_draft.write_text(page, encoding="utf-8", errors="backslashreplace")
+        write_page(page_draft, page)

@@ -98,6 +98,9 @@ def evaluate(
     recall: Annotated[
         float | None, Option(metavar="R", help="Find each class's threshold for this recall.")
     ] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Also write a page with the results.")
+    ] = None,
     path_column: PathColumn = None,
     label_column: LabelColumn = None,
     stack: Stack = None,
@@ -108,11 +111,16 @@ def evaluate(
     reporter = begin(quiet=quiet)
     from fewlabel import evaluation
     from fewlabel.data.sources import find_labeled
+    from fewlabel.report.report import checked_destination, write_test_report
 
+    report = report and checked_destination(report)
     loaded, hardware, reading = load(context, model, device)
     entries = find_labeled(data, None, "test", reporter, reading)
-    scores = evaluation.evaluate(loaded, entries, hardware, reporter, recall)
+    scores, outputs = evaluation.evaluate(loaded, entries, hardware, reporter, recall)
     typer.echo(json.dumps(asdict(scores)) if as_json else str(scores))
+    if report:
+        write_test_report(report, loaded, outputs, scores)
+        reporter.say(f"Wrote {report}.")
 
 
 def embed(

@@ -28,9 +28,11 @@ from fewlabel.options import Flips, Method, Options
 Out = Annotated[Path, Option(metavar="MODEL", help="The model folder to write.")]
 Steps = Annotated[int | None, Option(metavar="N", help="Training steps, in place of --minutes.")]
 Size = Annotated[int | None, Option(metavar="PX", help="The side that images are resized to.")]
-Init = Annotated[Path | None, Option(metavar="MODEL", help="A model folder to start from.")]
+Init = Annotated[
+    str | None, Option(metavar="MODEL", help="Start from this model, or timm hub name or folder.")
+]
 Layers = Annotated[str | None, Option(metavar="NOTATION", help="Such as 64c5-64c5-128f.")]
-Pretraining = Annotated[Method, Option(help="How to pretrain.")]
+Pretraining = Annotated[Method | None, Option(help="How to pretrain.")]
 Flipping = Annotated[Flips | None, Option(help="Which flips keep an image in its class.")]
 Turns = Annotated[bool | None, Option(help="Whether quarter turns keep an image in its class.")]
 Colour = Annotated[
@@ -52,7 +54,7 @@ def fit(
     device: Device = Options.device,
     init: Init = None,
     network: Layers = None,
-    method: Pretraining = Options.method,
+    method: Pretraining = None,
     flips: Flipping = None,
     turns: Turns = None,
     colour: Colour = None,
@@ -82,9 +84,15 @@ def fit(
     )
     from fewlabel import recipe
     from fewlabel.data.sources import find_training_data
+    from fewlabel.report import report
 
+    page, metrics = map(report.checked_destination, report.files_beside(out))
     entries = find_training_data(data, None, unlabeled or None, reporter, options)
-    recipe.train_into(out, entries, options, reporter, started, labeled=True)
+    trained = recipe.train_into(out, entries, options, reporter, started, labeled=True)
+    if trained and trained.findings:
+        report.write_metrics(metrics, trained.findings)
+        report.write_fit_report(page, trained.model, trained.findings)
+        reporter.say(f"The report is {page}.")
 
 
 def pretrain(
@@ -98,7 +106,7 @@ def pretrain(
     device: Device = Options.device,
     init: Init = None,
     network: Layers = None,
-    method: Pretraining = Options.method,
+    method: Pretraining = None,
     flips: Flipping = None,
     turns: Turns = None,
     colour: Colour = None,

@@ -23,7 +23,7 @@ def run_demo(options: Options, reporter: Reporter, started: float) -> Evaluation
     reporter.say(f"Fashion-MNIST (Zalando Research), with {_LABELS_A_CLASS} labels a class.")
 
     training = find_training_data(sample["train_images"], labels, None, reporter)
-    model = recipe.train(training, options, reporter, started, labeled=True)
+    model = recipe.train(training, options, reporter, started, labeled=True).model
     names = sample["classes"][sample["test_labels"]]
     test = find_labeled(sample["test_images"], names, "test", reporter)
-    return evaluate(model, test, Hardware.choose(options.device).device, reporter)
+    return evaluate(model, test, Hardware.choose(options.device).device, reporter)[0]

@@ -2,9 +2,9 @@
 
 import time
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -20,6 +20,24 @@ from fewlabel.progress import QUIET, Reporter
 
 # Between checkpoints, training takes this many times as long as one does, within these seconds.
 _TRAINING_TO_SAVING, _LEAST_SECONDS, _MOST_SECONDS = 200, 1.0, 20.0
+_CURVE_POINTS = 50
+
+
+class _Curve(nn.Module):
+    """For each equal part of a stage, its steps and the sum of their losses."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.steps = nn.Buffer(torch.zeros(_CURVE_POINTS, dtype=torch.int64))
+        self.losses = nn.Buffer(torch.zeros(_CURVE_POINTS, device=device))
+
+    def add(self, done: float, loss: Tensor) -> None:
+        self.steps[int(done * _CURVE_POINTS)] += 1
+        self.losses[int(done * _CURVE_POINTS)] += loss
+
+    def points(self) -> list[tuple[int, float]]:
+        steps, means = self.steps.cumsum(0), self.losses.cpu() / self.steps
+        return list(zip(*(each[self.steps > 0].tolist() for each in (steps, means)), strict=True))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,12 +46,14 @@ class Trainer:
 
     All randomness follows from the seed, the name of the stage and the number of the step. So
     weights and optimiser state, which a `journal` keeps, are all that it takes to resume.
+    `curves` gets each stage's steps and mean losses.
     """
 
     hardware: Hardware
     seed: int = 0
     reporter: Reporter = QUIET
     journal: Journal | None = None
+    curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
 
     @contextmanager
     def seeded(self, stage: str, step: int = 0) -> Iterator[np.random.Generator]:
@@ -46,6 +66,12 @@ class Trainer:
             (torch.manual_seed if gpus else torch.default_generator.manual_seed)(seed)
             yield rng
 
+    def remember(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+        """What `compute` returns, which a resumed run does not compute again."""
+        if not self.journal:
+            return compute()
+        return torch.tensor(self.journal.remember(name, lambda: {name: compute().numpy()})[name])
+
     def train(
         self,
         stage: str,
@@ -55,11 +81,11 @@ class Trainer:
         budget: Budget,
     ) -> int:
         """Train until the budget or the schedule ends, and return the number of steps."""
-        state = nn.ModuleList(part for part in (objective, schedule) if isinstance(part, nn.Module))
+        curve = _Curve(self.hardware.device)
+        state = nn.ModuleList(p for p in (objective, schedule, curve) if isinstance(p, nn.Module))
         at = self.journal and self.journal.restore(stage, state, optimisers)
         at = at or Position(0, time.monotonic(), budget.deadline)
         budget, due = replace(budget, deadline=at.deadline), time.monotonic() + _LEAST_SECONDS
-        losses = torch.zeros((), device=self.hardware.device)
         groups = [group for optimiser in optimisers for group in optimiser.param_groups]
         rates = [group["lr"] for group in groups]
         objective.train()
@@ -70,15 +96,16 @@ class Trainer:
                 if factor := done < 1 and schedule(at.step, done):
                     for group, rate in zip(groups, rates, strict=True):
                         group["lr"] = rate * factor
-                    losses += self._step(stage, at.step, objective, optimisers)
+                    curve.add(done, self._step(stage, at.step, objective, optimisers))
                 at = replace(at, step=at.step + 1) if factor else replace(at, finished=True)
                 if (now := time.monotonic()) > due or at.finished:
-                    check_finite(stage, [losses, *objective.state_dict().values()])
+                    check_finite(stage, [curve.losses, *objective.state_dict().values()])
                     if self.journal:
                         self.journal.save(stage, state, optimisers, at)
                     pause = _TRAINING_TO_SAVING * (time.monotonic() - now)
                     due = time.monotonic() + min(max(pause, _LEAST_SECONDS), _MOST_SECONDS)
         objective.eval()
+        self.curves[stage] = curve.points()
         self.reporter.say(
             f"{stage}: {counted(at.step, 'step')} in {time.monotonic() - at.started:.0f} s."
         )

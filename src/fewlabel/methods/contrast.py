@@ -1,5 +1,7 @@
 """Exemplar-CNN's task, with the classes of one batch at a time."""
 
+from typing import cast
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -17,14 +19,17 @@ class ContrastedViews(nn.Module):
     """Each seed is a class, whose weights are the features of its other views.
 
     A class so teaches something the first time that it is seen, where weights of its own would
-    first have to be learned, and memory does not grow with the number of seeds.
+    first have to be learned, and memory does not grow with the number of seeds. A module that is
+    no `Network` needs the `width` of its output.
     """
 
-    def __init__(self, network: Network, views: Views, seeds: Windows, *, batch: int) -> None:
+    def __init__(
+        self, network: nn.Module, views: Views, seeds: Windows, *, batch: int, width: int = 0
+    ) -> None:
         super().__init__()
         self.network = network
         self.head = nn.Sequential(
-            nn.Linear(network.width, _HIDDEN, bias=False),
+            nn.Linear(width or cast(Network, network).width, _HIDDEN, bias=False),
             nn.BatchNorm1d(_HIDDEN),
             nn.ReLU(inplace=True),
             nn.Linear(_HIDDEN, _PROJECTED),

@@ -1,11 +1,12 @@
 """Choose images to label, so that every image is near a labeled one."""
 
 import numpy as np
+import torch
 
+from fewlabel.methods.neighbours import directions
 from fewlabel.views.windows import Indices
 
 _POOL = 5000  # the work is quadratic in this, and no longer in the number of images
-_NOISE_FLOOR = 1.0  # weaker components than this share of the mean are not amplified in full
 
 
 def covering(
@@ -28,7 +29,8 @@ def covering(
         pool = rng.choice(pool, max(_POOL, count), replace=False, p=chances)
         weights = weights / np.minimum(chances * len(pool), 1)
     weights = (weights[pool] / weights[pool].max()).astype(np.float32)
-    points, known = _directions(features[pool], known)
+    both = torch.from_numpy(np.concatenate([features[pool], known])).float()
+    points, known = np.split(directions(both).numpy(), [len(pool)])
     nearness = points @ points.T
     covered = (points @ known.T).max(axis=1, initial=-1)
     gains = weights @ (nearness - covered[:, None]).clip(0)
@@ -46,13 +48,3 @@ def doubt(probabilities: np.ndarray) -> np.ndarray:
     """1 where the two likeliest classes tie, and 0 where one is certain."""
     second, first = np.partition(probabilities, -2, axis=1)[:, -2:].T
     return 1 - (first - second)
-
-
-def _directions(features: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Both at unit length, in axes where no few components of `features` decide all distances."""
-    mean = features.mean(axis=0)
-    variances, axes = np.linalg.eigh((features - mean).T @ (features - mean))
-    axes = axes / np.sqrt(variances.clip(0) + _NOISE_FLOOR * variances.mean() + 1e-12)
-    one, other = ((each - mean) @ axes for each in (features, others))
-    lengths = (np.linalg.norm(each, axis=1, keepdims=True) + 1e-12 for each in (one, other))
-    return one / next(lengths), other / next(lengths)

@@ -11,6 +11,7 @@ class Supervised(nn.Module):
     """Classify fresh views of the `images` that have `labels`.
 
     If `balanced`, every class is drawn equally often, so that a rare one is still learned.
+    `emphasis` makes some images likelier than the others of their class.
     """
 
     def __init__(
@@ -23,11 +24,13 @@ class Supervised(nn.Module):
         *,
         batch: int,
         balanced: bool = False,
+        emphasis: np.ndarray | None = None,
     ) -> None:
         super().__init__()
         self.classifier, self.criterion = classifier, criterion
         self._views, self._images, self._labels, self._batch = views, images, labels, batch
-        weights = 1 / np.bincount(labels)[labels] if balanced else np.ones(len(labels))
+        weights = np.ones(len(labels)) if emphasis is None else emphasis
+        weights = weights / np.bincount(labels, weights)[labels] if balanced else weights
         self._cumulative = np.cumsum(weights) / weights.sum()
 
     def forward(self, rng: np.random.Generator) -> Tensor:

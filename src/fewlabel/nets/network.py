@@ -6,6 +6,8 @@ from itertools import takewhile
 import torch
 from torch import Tensor, nn
 
+from fewlabel.errors import FewlabelError
+from fewlabel.nets.backbone import Backbone
 from fewlabel.nets.layers import InputLayer
 from fewlabel.nets.notation import build_layers
 
@@ -25,6 +27,10 @@ class Network(nn.Module):
         self.layers = nn.Sequential(*layers)
         self.to(memory_format=torch.channels_last)
 
+    @property
+    def backbone(self) -> Backbone | None:
+        return self.layers[0] if isinstance(self.layers[0], Backbone) else None
+
     @torch.no_grad()
     def measure_inputs(self, images: Tensor) -> None:
         """Fit Mean, Std and White, which come before any trained layer, to a sample of images."""
@@ -36,8 +42,15 @@ class Network(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.layers(images.contiguous(memory_format=torch.channels_last)).mean(dim=(2, 3))
 
+    def last_maps(self, images: Tensor) -> Tensor:
+        """What `forward` pools."""
+        layers = (layer for layer in self.layers if not isinstance(layer, nn.AdaptiveMaxPool2d))
+        return nn.Sequential(*layers)(images.contiguous(memory_format=torch.channels_last))
+
     def maps(self, images: Tensor) -> Iterator[Tensor]:
         """The response of each hidden layer, after its pooling and ReLU."""
+        if self.backbone:
+            raise FewlabelError("A backbone from timm has no pyramid features. Use another model.")
         maps = images.contiguous(memory_format=torch.channels_last)
         for layer in self.layers:
             maps = layer(maps)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from torch import nn
 
 from fewlabel.errors import FewlabelError
+from fewlabel.nets.backbone import PREFIX, Backbone
 from fewlabel.nets.convolution import Convolution
 from fewlabel.nets.layers import (
     Dense,
@@ -32,6 +33,9 @@ _EXEMPLAR = re.compile(r"(?<![^-])(\d{1,6}c\d{1,6}-)+\d{1,6}f")
 
 def build_layers(notation: str, bands: int, size: int) -> tuple[list[nn.Module], int]:
     """The layers for images of `bands` × `size` × `size`, and the channels that they put out."""
+    if notation.startswith(PREFIX):
+        backbone = Backbone(notation.removeprefix(PREFIX), bands, size)
+        return [backbone], backbone.width
     if notation.count("-") >= MOST_LAYERS or len(notation) > 100 * MOST_LAYERS:
         raise _too_large(f"{MOST_LAYERS} layers")
     words = layer_names(notation)

@@ -69,7 +69,7 @@ class ExemplarCNN(TransformerMixin, _PaperEstimator):
     def fit(self, X: Images, y: object = None) -> Self:
         trainer, budget = self._begin()
         entries = find_images(X, trainer.reporter, "train")
-        images = read_for_training(entries, self.size or 96, None, trainer.reporter)
+        images, _ = read_for_training(entries, trainer.reporter, size=self.size or 96)
         self.preprocessing_, pixels = images.preprocessing, torch.from_numpy(images.pixels)
         settings = self.settings or ExemplarSettings()
         self.network_, _ = train_exemplar(trainer, pixels, self.preprocessing_, settings, budget)
@@ -91,7 +91,7 @@ class DisturbLabelCNN(ClassifierMixin, _PaperEstimator):
     def fit(self, X: Images, y: Any = None) -> Self:
         trainer, budget = self._begin()
         entries = find_labeled(X, y, "train", trainer.reporter)
-        images = read_for_training(entries, self.size or 32, None, trainer.reporter)
+        images, _ = read_for_training(entries, trainer.reporter, size=self.size or 32)
         labels = Labels.of(images.entries)
         self.preprocessing_, self.classes_ = images.preprocessing, np.unique(labels.classes)
         settings = self.settings or DisturbSettings(network=f"Std-{CIFAR10.network}", alpha=0.05)

@@ -36,7 +36,7 @@ def preview(
     settings, rng = settings or ExemplarSettings(), np.random.default_rng(options.seed)
     entries = find_images(images, QUIET, None, options)
     chosen = [entries[row] for row in rng.permutation(len(entries))[:_PATCHES]]
-    read = read_for_training(chosen, _SIZE, None, QUIET, options.stack)
+    read, _ = read_for_training(chosen, QUIET, size=_SIZE, stack=options.stack)
     pixels = torch.from_numpy(read.pixels)
     seeds = settings.seeds(pixels, _PATCHES, rng)
     views = Views(pixels, read.preprocessing, settings.transformations, settings.view)

@@ -1,6 +1,7 @@
 """Exemplar-CNN's way of training, with every choice a setting."""
 
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 import numpy as np
 import torch
@@ -15,7 +16,6 @@ from fewlabel.methods.contrast import ContrastedViews
 from fewlabel.methods.merging import merged_classes, nearest_patches
 from fewlabel.methods.surrogate import SurrogateClasses
 from fewlabel.nets.network import Network
-from fewlabel.options import Method
 from fewlabel.recipe import plan
 from fewlabel.views import Transformations, Views, Windows, seed_patches
 
@@ -38,7 +38,7 @@ class ExemplarSettings:
     warm_up_classes: int = 100
     merge: bool = False
     # "contrast" leaves the paper: fit's objective and optimiser, on the same seeds, with no K.
-    method: Method = "surrogate"
+    method: Literal["surrogate", "contrast"] = "surrogate"
 
     def __post_init__(self) -> None:
         if self.classes < 2 or (self.samples is not None and self.samples < 1):

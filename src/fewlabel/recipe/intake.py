@@ -6,19 +6,20 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from torch import Tensor
 
 from fewlabel.data.images import Entry, Label, no_labels, sorted_classes, spelling_key
 from fewlabel.data.preprocessing import Decoding
 from fewlabel.data.reader import ImageSet, describe, read_images, typical_side
 from fewlabel.data.sources import without_repeats
 from fewlabel.errors import FewlabelError, counted, some
+from fewlabel.methods.ridge import Ridge
 from fewlabel.model import Model
 from fewlabel.progress import Reporter
 from fewlabel.recipe import plan
 from fewlabel.views.windows import Indices
 
 MOST_CLASSES = 2000
-_SHRINKING_TO_MENTION = 4
 
 
 @dataclass(frozen=True)
@@ -81,12 +82,30 @@ class Labels:
 
         A class with fewer gives what it has, or if `even`, repeats them to match the others.
         """
-        members = [np.flatnonzero(self.indices == index) for index in range(len(self.classes))]
+        members = [np.flatnonzero(self.indices == index) for index in np.unique(self.indices)]
         share = min(max(2, count // len(members)), max(map(len, members)))
         drawn = [
             np.resize(rng.permutation(m), share if even else min(share, len(m))) for m in members
         ]
-        rows = rng.permutation(np.concatenate(drawn))
+        return self[rng.permutation(np.concatenate(drawn))]
+
+    def folds(self, count: int, rng: np.random.Generator) -> Indices:
+        """A fold for each label. Groups are dealt out in turn, class by class."""
+        _, firsts, places = np.unique(self.groups, return_index=True, return_inverse=True)
+        order = np.lexsort([rng.random(len(firsts)), self.indices[firsts]])
+        return (np.argsort(order) % count)[places]
+
+    def extended(self, images: Indices, indices: Indices) -> Self:
+        """With these labels after its own, each in a group of its own."""
+        groups = self.groups.max() + 1 + np.arange(len(images))
+        pairs = (self.images, images), (self.indices, indices), (self.groups, groups)
+        return type(self)(self.classes, *(np.concatenate(pair) for pair in pairs))
+
+    def ridge(self, features: Tensor) -> Ridge:
+        """A classifier of these labels, from a row of `features` for each."""
+        return Ridge(features, self.indices, len(self.classes), self.groups)
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
         return replace(
             self, images=self.images[rows], indices=self.indices[rows], groups=self.groups[rows]
         )
@@ -125,28 +144,38 @@ def _linked(*columns: Sequence[Hashable]) -> Indices:
     return sparse.csgraph.connected_components(links, directed=False)[1]
 
 
+def with_few_unlabeled(entries: list[Entry], most: int, reporter: Reporter) -> list[Entry]:
+    """The labeled entries, and an even sample of the others."""
+    rows = [row for row, entry in enumerate(entries) if entry.label is None]
+    if len(rows) <= most:
+        return entries
+    reporter.say(f"Taking {most:,} of the {len(rows):,} unlabeled images: more would not be used.")
+    kept = set(np.random.default_rng(0).permutation(rows)[:most].tolist())
+    return [entry for row, entry in enumerate(entries) if entry.label is not None or row in kept]
+
+
 def read_for_training(
     entries: list[Entry],
-    size: int | None,
-    start: Model | None,
     reporter: Reporter,
+    *,
+    size: int | None,
+    largest: int = plan.LARGEST_SIZE,
+    start: Model | None = None,
     stack: str | None = None,
-) -> ImageSet:
-    """Read at `size`, by the rule of the model to `start` from if there is one."""
+) -> tuple[ImageSet, int]:
+    """The images, and their typical side before they were resized.
+
+    They are read at `size`, or as the model to `start` from does, or else at up to `largest`.
+    """
     entries = without_repeats(entries)
     if not entries:
         raise FewlabelError("No image is left to train on.")
     stack = stack or (start.preprocessing.stack if start else None)
-    side = typical_side(entries, plan.LARGEST_SIZE * _SHRINKING_TO_MENTION, stack)
-    size = size or (start.preprocessing.size if start else plan.working_size(side))
+    side = typical_side(entries, plan.MARKS_SIZES[-1], stack)
+    size = size or (start.preprocessing.size if start else plan.working_size(side, largest))
     rule = replace(start.preprocessing if start else Decoding(size=size), size=size, stack=stack)
     images = read_images(entries, rule, reporter)
     if images.failures:
         reporter.warn(describe(images.failures))
     reporter.say(f"Read {counted(len(images.entries), 'image')} as {images.preprocessing}.")
-    if side > _SHRINKING_TO_MENTION * size:
-        reporter.say(
-            f"That is under 1/{_SHRINKING_TO_MENTION} of their size. "
-            "If small details tell the classes apart, raise --size."
-        )
-    return images
+    return images, side

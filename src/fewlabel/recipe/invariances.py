@@ -7,18 +7,19 @@ depend on.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fewlabel.methods.ridge import Ridge
 from fewlabel.nets.network import Network
 from fewlabel.options import Flips, Options
 from fewlabel.recipe import plan
 from fewlabel.recipe.intake import Labels
 from fewlabel.views import Transformations, Views, Windows
+from fewlabel.views.windows import Indices
 
 _JUDGE = "Std-White2-C3(S1P1)@64-MP2(S2)"
 _JUDGE_SIZE = 32
@@ -63,11 +64,35 @@ class Invariances:
         return f"{flips} flips, {turns}, colour strength {self.colour:g}, crop {self.crop:g}"
 
 
-@torch.no_grad()
-def invariances_of(views: Views, labels: Labels, rng: np.random.Generator) -> Invariances | None:
-    """The flips, turns, colour strength and crop that these labeled images of `views` allow.
+@dataclass(frozen=True)
+class Skill:
+    """For each image, 1 if its class ranks first and -1 if last; their mean over the classes."""
 
-    None if the classes are too subtle for the judge, which then cannot tell what does harm.
+    each: np.ndarray
+    mean: float
+    error: float  # the mean's standard error
+
+    @classmethod
+    def of(cls, scores: Tensor, labels: Indices) -> Self:
+        lead = scores.gather(1, torch.from_numpy(labels)[:, None]) - scores
+        each = (lead.sign().sum(dim=1) / (scores.shape[1] - 1)).numpy()
+        counts = np.bincount(labels)
+        means = np.bincount(labels, each) / counts
+        variances = np.bincount(labels, (each - means[labels]) ** 2) / counts**2
+        return cls(each, float(means.mean()), float(variances.sum() ** 0.5 / len(counts)))
+
+    @property
+    def clear(self) -> bool:
+        return self.mean > max(_LEAST_SKILL, 2 * self.error)
+
+
+@torch.no_grad()
+def judged(
+    views: Views, labels: Labels, rng: np.random.Generator
+) -> tuple[Invariances | None, Skill]:
+    """The flips, turns, colour strength and crop that these labels allow, and the judge's skill.
+
+    They are None if the classes are too subtle for the judge, which cannot then tell what harms.
     """
 
     def draw(colour: float) -> Tensor:
@@ -79,25 +104,26 @@ def invariances_of(views: Views, labels: Labels, rng: np.random.Generator) -> In
     plain = draw(colour=0).cpu()
     skill_on = _judge(plain, labels)
     skill = skill_on(plain)
-    if skill.mean() <= max(_LEAST_SKILL, 2 * skill.std() / len(skill) ** 0.5):
-        return None
+    if not skill.clear:
+        return None, skill
 
     def harmless(changed: Tensor, most_cost: float) -> bool:
-        cost = skill - skill_on(changed.cpu())
+        cost = skill.each - skill_on(changed.cpu()).each
         counts = np.bincount(labels.indices)
         by_class = np.bincount(labels.indices, cost) / counts
         # Two classes among many, such as 6 and 9, may be all that depend on a change.
         hurt = (by_class > _CLASS_EVIDENCE * cost.std() / counts**0.5) & (by_class > 2 * most_cost)
-        return cost.mean() <= most_cost * skill.mean() and not hurt.any()
+        return by_class.mean() <= most_cost * skill.mean and not hurt.any()
 
     horizontal, vertical = (harmless(plain.flip(axis), _FLIP_COST) for axis in (3, 2))
     flips: tuple[Flips, ...] = ("none", "horizontal", "vertical", "both")
-    return Invariances(
+    invariances = Invariances(
         flips=flips[horizontal + 2 * vertical],
         turns=all(harmless(plain.rot90(turns, (2, 3)), _FLIP_COST) for turns in (1, 2)),
         colour=next((colour for colour in _COLOURS if harmless(draw(colour), _COLOUR_COST)), 0.0),
         crop=plan.TEXTURE_CROP if harmless(_one_quarter(plain), _CROP_COST) else Invariances.crop,
     )
+    return invariances, skill
 
 
 def _one_quarter(images: Tensor) -> Tensor:
@@ -106,20 +132,13 @@ def _one_quarter(images: Tensor) -> Tensor:
     return images[..., :half, :half].tile(2, 2)
 
 
-def _judge(images: Tensor, labels: Labels) -> Callable[[Tensor], np.ndarray]:
-    """A function that scores versions of `images`: 1 if the true class ranks first, -1 if last."""
+def _judge(images: Tensor, labels: Labels) -> Callable[[Tensor], Skill]:
+    """A function that scores versions of `images`."""
     network = Network(_JUDGE, bands=images.shape[1], size=_JUDGE_SIZE)
     network.measure_inputs(images)
 
     def features(version: Tensor) -> Tensor:
         return functional.adaptive_avg_pool2d(next(network.maps(version)), _GRID).flatten(1)
 
-    known, classes = features(images), torch.from_numpy(labels.indices)
-    ridge = Ridge(known, classes, torch.from_numpy(labels.groups))
-
-    def skill_on(version: Tensor) -> np.ndarray:
-        scores = ridge.held_out_scores(features(version))
-        lead = scores.gather(1, classes[:, None]) - scores
-        return (lead.sign().sum(dim=1) / (scores.shape[1] - 1)).numpy()
-
-    return skill_on
+    ridge = labels.ridge(features(images))
+    return lambda version: Skill.of(ridge.held_out_scores(features(version)), labels.indices)

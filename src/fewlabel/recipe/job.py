@@ -3,7 +3,7 @@
 import importlib
 import time
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -16,30 +16,34 @@ from fewlabel.engine.hardware import Hardware
 from fewlabel.engine.journal import Journal
 from fewlabel.engine.loop import Trainer, check_finite
 from fewlabel.model import Head, Model, Seen
-from fewlabel.model_folder import load_model
 from fewlabel.nets.network import Network
 from fewlabel.options import Options
-from fewlabel.progress import Reporter
+from fewlabel.progress import SILENT, Reporter
 from fewlabel.recipe import plan
-from fewlabel.recipe.intake import Labels, read_for_training
+from fewlabel.recipe.intake import Labels, read_for_training, with_few_unlabeled
 from fewlabel.recipe.invariances import Invariances
 from fewlabel.recipe.stages import Stages
+from fewlabel.recipe.start import Pretrained, start_from
 from fewlabel.views import Transformations, Views
 
-_SECONDS_TO_FINISH = 1.0
+_SECONDS_TO_FINISH, _SHARE_TO_FINISH = 1.0, 0.01
 _LEAST_SECONDS_OF_TRAINING = 2.0
+_SHRINKING_TO_MENTION = 4
 
 
 @dataclass(frozen=True)
 class Job:
-    """`start` is the model of --init. A job for `pretrain` has no `labels`."""
+    """`start` is what --init names. A job for `pretrain` has no `labels`.
+
+    `side` is that of a typical image, before it was resized.
+    """
 
     options: Options
     trainer: Trainer
-    start: Model | None
+    start: Model | Pretrained | None
     images: ImageSet
+    side: int
     labels: Labels | None
-    views: Views
     deadline: float | None
 
     @classmethod
@@ -55,17 +59,24 @@ class Job:
     ) -> Self:
         """`minutes` count from `started`, a `time.monotonic`."""
         if labeled:
-            rows = Labels.of(entries).images  # any fault in them shows before the long reading
-            if options.init and len(rows) < len(entries):
-                reporter.warn(
-                    "With --init, fit does not pretrain again, so it leaves out the unlabeled "
-                    "images. To learn from them, run pretrain --init first."
-                )
-                entries = [entries[row] for row in rows]
-        hardware = Hardware.choose(options.device)
-        start = load_model(Path(options.init).expanduser()) if options.init else None
+            Labels.of(entries)  # any fault in them shows before the long reading
+        hardware, start = Hardware.choose(options.device), start_from(options.init)
+        model = start if isinstance(start, Model) else None
+        if model and model.settings.get("method") == "marks" and not options.method:
+            options = replace(options, method="marks")
+        largest, most = plan.LARGEST_SIZE, len(entries)
+        if options.method == "marks":
+            largest, most = plan.MARKS_SIZES[-1], plan.MARKS_POOL
+        elif isinstance(start, Pretrained) or (model and model.network.backbone):
+            largest, most = plan.BACKBONE_SIZE, plan.BACKBONE_POOL
+        elif start and labeled:
+            most = plan.POOL
+        entries = with_few_unlabeled(entries, most, reporter)
+
         before_reading = time.monotonic()
-        images = read_for_training(entries, options.size, start, reporter, options.stack)
+        images, side = read_for_training(
+            entries, reporter, size=options.size, largest=largest, start=model, stack=options.stack
+        )
         reading = time.monotonic() - before_reading
         labels = Labels.found_in(images, reporter) if labeled else None
         extra = reading if options.minutes and reading > 60 * options.minutes / 3 else 0.0
@@ -73,7 +84,7 @@ class Job:
             reporter.say(f"Reading took {reading:.0f} s, over a third of the time: adding that.")
         started += extra
         if journal:
-            weights = start.layers().state_dict().values() if start else []
+            weights = model.layers().state_dict().values() if model else []
             started = journal.begin(
                 extra,
                 images=[images.fingerprints],
@@ -81,12 +92,28 @@ class Job:
                 groups=[np.array([repr(entry.group) for entry in images.entries])],
                 starting_weights=[weight.numpy().ravel() for weight in weights],
             )
-        deadline = options.minutes and started + 60 * options.minutes - _SECONDS_TO_FINISH
-        rule = images.preprocessing
-        pixels = torch.from_numpy(images.pixels).to(hardware.device)
-        views = Views(pixels, rule, Transformations(), rule.size)
+        deadline = options.minutes and (
+            started + 60 * options.minutes * (1 - _SHARE_TO_FINISH) - _SECONDS_TO_FINISH
+        )
         trainer = Trainer(hardware=hardware, seed=options.seed, reporter=reporter, journal=journal)
-        return cls(options, trainer, start, images, labels, views, deadline)
+        return cls(options, trainer, start, images, side, labels, deadline)
+
+    def for_marks(self) -> Self:
+        """The same job, with the images read again, at a size that shows small marks."""
+        options, reporter = self.options, self.trainer.reporter
+        entries = with_few_unlabeled(self.images.entries, plan.MARKS_POOL, reporter)
+        images, _ = read_for_training(
+            entries, reporter, size=options.size, largest=plan.MARKS_SIZES[-1], stack=options.stack
+        )
+        images = replace(images, failures=self.images.failures | images.failures)
+        labels = Labels.found_in(images, SILENT)
+        return replace(self, options=replace(options, method="marks"), images=images, labels=labels)
+
+    @cached_property
+    def views(self) -> Views:
+        rule, device = self.images.preprocessing, self.trainer.hardware.device
+        pixels = torch.from_numpy(self.images.pixels).to(device)
+        return Views(pixels, rule, Transformations(), rule.size)
 
     def budget(self, default_steps: int) -> Budget:
         if self.deadline:
@@ -97,39 +124,62 @@ class Job:
             return Budget(deadline=max(self.deadline, soonest))
         return Budget(steps=self.options.steps or default_steps)
 
-    def stages(self, invariances: Invariances) -> tuple[Stages, dict[str, Any]]:
-        """The stages, with the user's options over `invariances`, and the settings to save."""
-        options = self.options
-        invariances = invariances.overridden_by(options)
-        self.trainer.reporter.say(f"Training on {self.trainer.hardware}. Views use {invariances}.")
-        views = replace(self.views, changes=invariances.transformations())
-        network = self.start.network if self.start else self._new_network(invariances.crop)
-        settings = {"seed": options.seed, "minutes": options.minutes, "method": options.method}
-        network.to(self.trainer.hardware.device)
-        stages = Stages(self.trainer, network, views, options, invariances.crop)
-        return stages, settings | asdict(invariances) | {"turns": bool(invariances.turns)}
+    def unjudged_invariances(self) -> Invariances:
+        """A mark is one wherever it lies, and whichever way it points."""
+        marks = Invariances(flips="both", turns=True, colour=0.3, crop=1.0)
+        return marks if self.options.method == "marks" else Invariances()
 
-    def model(self, network: Network, head: Head | None, settings: dict[str, Any]) -> Model:
+    def stages(self, invariances: Invariances) -> tuple[Stages, Invariances]:
+        """The stages, and their invariances: the user's options over those given."""
+        options, rule = self.options, self.images.preprocessing
+        invariances = invariances.overridden_by(options)
+        pace, notation = (
+            plan.Pace.usual(rule.size, invariances.crop),
+            plan.default_network(rule.size),
+        )
+        if options.method == "marks":
+            pace, notation = plan.Pace.for_marks(rule.size), plan.MARKS_NETWORK
+        network = self._network(options.network or notation, pace.pretraining.view)
+        if network.backbone:
+            pace = plan.Pace.for_backbone(rule.size, invariances.crop)
+        views = replace(self.views, changes=invariances.transformations())
+        network.to(self.trainer.hardware.device)
+        return Stages(self.trainer, network, views, options, pace), invariances
+
+    def announce(self, invariances: Invariances) -> None:
+        reporter, size = self.trainer.reporter, self.images.preprocessing.size
+        if self.side > _SHRINKING_TO_MENTION * size:
+            reporter.say(
+                f"At {size} px, the images are under 1/{_SHRINKING_TO_MENTION} of their size. "
+                "If small details tell the classes apart, raise --size."
+            )
+        reporter.say(f"Training on {self.trainer.hardware} at {size} px. Views use {invariances}.")
+
+    def model(
+        self, network: Network, head: Head | None, views: Invariances, settings: dict[str, Any]
+    ) -> Model:
         """The finished model."""
-        prints, labels = self.images.fingerprints, self.labels
-        seen = self.start.seen if self.start else Seen()
+        prints, labels, options = self.images.fingerprints, self.labels, self.options
+        seen = self.start.seen if isinstance(self.start, Model) else Seen()
+        given = {"seed": options.seed, "minutes": options.minutes, "method": options.method}
         model = Model(
             preprocessing=self.images.preprocessing,
             network=network,
             head=head,
             classes=labels.classes if labels else [],
-            settings=settings,
+            settings=given | asdict(views) | {"turns": bool(views.turns)} | settings,
             seen=seen.including(prints, labeled=prints[labels.images] if labels else prints[:0]),
         )
         check_finite("Training", model.layers().state_dict().values())
         return model
 
-    def _new_network(self, crop: float) -> Network:
-        rule = self.views.rule
-        notation = self.options.network or plan.default_network(rule.size)
+    def _network(self, notation: str, view: int) -> Network:
+        bands = self.images.preprocessing.bands
+        if isinstance(self.start, Model):
+            return self.start.network
+        if self.start:
+            return self.start.network(bands, self.options.size or plan.BACKBONE_SIZE)
         with self.trainer.seeded("Network"):
-            network = Network(
-                notation, bands=rule.bands, size=plan.pretraining_view(rule.size, crop)
-            )
+            network = Network(notation, bands=bands, size=view)
         network.measure_inputs(self.views.sample().cpu())
         return network

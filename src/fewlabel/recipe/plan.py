@@ -1,50 +1,123 @@
 """The sizes, the network and the amount of work, from the size of the data."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
+from fewlabel.estimate import LEAST_LABELS
 from fewlabel.views import Transformations
+from fewlabel.views.transformations import Factors
 
-LARGEST_SIZE = 48
-_SMALLEST_SIZE = 16
+LARGEST_SIZE, _SMALLEST_SIZE = 48, 16
+MARKS_SIZES = range(96, 385)
+BACKBONE_SIZE = 224
 TEXTURE_CROP = 0.5
 
-PRETRAINING_BATCH, SUPERVISED_BATCH = 256, 64
+# The most unlabeled images that are given pseudo-labels.
+POOL, MARKS_POOL, BACKBONE_POOL = 12_000, 1000, 3000
+
 RATES = (0.03, 4e-3)  # Muon's, Adam's
+TRANSFORMER_RATE, CONVOLUTIONAL_RATE = 3e-5, 3e-4  # Adam's, for a backbone
 
 SEED_WINDOWS = (32, 40, 50, 62.5)  # Exemplar-CNN's, for views of 32 px
 MOST_SURROGATE_CLASSES = 2000  # more are each seen too rarely in a few minutes
 
+# It keeps the strongest response anywhere, and no mean, in which a small mark would drown.
+MARKS_NETWORK = "Std-C7(S2P3)@16-BN-C3(S2P1)@32-BN-C3(S2P1)@48-BN-C3(S1P1)@16-BN-MPS(S1)"
+MARKS_STEPS = 1200
 
-def working_size(typical_side: int) -> int:
-    return int(np.clip(typical_side, _SMALLEST_SIZE, LARGEST_SIZE))
+_FOLDS, _LABELS_A_FOLD = 3, 500
+
+
+def working_size(typical_side: int, largest: int = LARGEST_SIZE) -> int:
+    return int(np.clip(typical_side, _SMALLEST_SIZE, largest))
 
 
 def default_network(size: int) -> str:
-    stages = (
-        "C3(S1P1)@32-MP2(S2)-BN-C3(S1P1)@64-BN-C3(S1P1)@96-MP2(S2)-BN-"
-        "C3(S1P1)@128-BN-C1(S1P0)@256-BN"
-    )
+    stages = "C3(S1P1)@48-MP2(S2)-BN-C3(S1P1)@96-BN-C3(S1P1)@160-MP2(S2)-BN-C3(S1P1)@256-BN"
     return f"Std-White{2 if size < 96 else 4}-{stages}"
 
 
-def pretraining_view(size: int, crop: float) -> int:
-    """Small views teach more in a second than whole images do, and in a texture still smaller."""
-    least, share = (16, 1 / 3) if crop <= TEXTURE_CROP else (20, 1 / 2)
-    return min(size, max(least, 4 * round(share * size / 4)))
+@dataclass(frozen=True)
+class Crops:
+    """A batch of views of `view` pixels, each showing these `shares` of an image's side."""
+
+    batch: int
+    view: int
+    shares: Factors
+
+    @classmethod
+    def at_scale(cls, batch: int, view: int, size: int) -> Self:
+        """They show things at about the scale that prediction sees them at."""
+        return cls(batch, view, (0.75 * view / size, min(1.4 * view / size, 1.1)))
+
+    def added_to(self, changes: Transformations) -> Transformations:
+        return replace(changes, crop=self.shares, stretch=(0.8, 1.25), rotation=10.0)
 
 
-def supervised_view(size: int, crop: float) -> int:
-    return min(size, max(24, 4 * round(crop * size / 4)))
+@dataclass(frozen=True)
+class Pace:
+    """The views of each stage, and the `pool` of images for self-training.
+
+    `steps` are those of pretraining and of the labels, where they do not grow with the data.
+    """
+
+    pretraining: Crops
+    labels: Crops
+    pool: int
+    steps: tuple[int, int] | None = None
+
+    @classmethod
+    def usual(cls, size: int, crop: float) -> Self:
+        """Small views teach more in a second than whole images, and in a texture still smaller."""
+        least, share = (16, 1 / 3) if crop <= TEXTURE_CROP else (20, 1 / 2)
+        small = min(size, max(least, 4 * round(share * size / 4)))
+        large = min(size, max(24, 4 * round(crop * size / 4)))
+        pool = int(POOL * min(1, LARGEST_SIZE / size) ** 2)
+        return cls(Crops.at_scale(256, small, size), Crops.at_scale(64, large, size), pool)
+
+    @classmethod
+    def for_marks(cls, size: int) -> Self:
+        """A labeled view is nearly whole, so that the mark is in it."""
+        small = Crops.at_scale(48, min(48, size), size)
+        return cls(small, Crops(16, size, (0.9, 1.05)), MARKS_POOL, (MARKS_STEPS, 400))
+
+    @classmethod
+    def for_backbone(cls, size: int, crop: float) -> Self:
+        labels = Crops(16, size, (min(crop + 0.1, 1), 1.0))
+        return cls(Crops(32, size, (0.5, 1.0)), labels, BACKBONE_POOL, (80, 150))
+
+    def pretraining_steps(self, images: int) -> int:
+        return self.steps[0] if self.steps else int(np.clip(images // 2, 200, 6500))
 
 
-def cropped(changes: Transformations, view: int, size: int) -> Transformations:
-    """Add crops that show things at about the scale that prediction sees them at."""
-    share = view / size
-    return replace(
-        changes, crop=(0.75 * share, min(1.4 * share, 1.1)), stretch=(0.8, 1.25), rotation=10.0
-    )
+@dataclass(frozen=True)
+class Work:
+    """The labels are dealt into `folds`, of which the first `trials` are each held out in turn."""
+
+    folds: int
+    trials: int
+    trial_steps: int
+    last_steps: int
+
+    @classmethod
+    def of(cls, pace: Pace, labels: int, pool: int, effort: float, *, trials: bool) -> Self:
+        alone = pace.steps[1] if pace.steps else int(np.clip(6 * labels * effort, 300, 4000))
+        pseudo = 0 if pace.steps else pool // 6
+        if trials and labels >= _FOLDS * _LABELS_A_FOLD:
+            # One fold tells enough. Its network is then trained on, so none of its time is lost.
+            return cls(labels // _LABELS_A_FOLD, 1, alone, max(alone // 4, pseudo))
+        return cls(_FOLDS, _FOLDS * trials, max(alone // 4, 150), max(alone, pseudo))
+
+    @property
+    def steps(self) -> int:
+        return self.trials * self.trial_steps + self.last_steps
+
+
+def enough_to_tell(counts: np.ndarray) -> bool:
+    """Whether classes with these counts of labels can tell an accuracy."""
+    return bool(np.quantile(counts, 0.5, method="lower") >= LEAST_LABELS)
 
 
 def shifted(changes: Transformations) -> Transformations:
@@ -53,17 +126,9 @@ def shifted(changes: Transformations) -> Transformations:
     return replace(changes, shift=exemplar.shift, scale=exemplar.scale, rotation=10.0, power=power)
 
 
-def pretraining_steps(images: int) -> int:
-    return int(np.clip(images // 2, 200, 3000))
-
-
 def label_effort(labels: int, crop: float) -> float:
     """The share of the full rates and steps with which to learn the labels after pretraining.
 
     A few images seen nearly whole are soon memorised, at the cost of what pretraining taught.
     """
     return float(np.clip(labels / 2000, 0.25, 1)) if crop > TEXTURE_CROP else 1.0
-
-
-def supervised_steps(labels: int, effort: float) -> int:
-    return int(np.clip(6 * labels * effort, 300, 4000))

@@ -1,19 +1,21 @@
-"""The two stages of training: from images alone, and from labels."""
+"""The stages of training: from images alone, and from labels."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.optim import AdamW, Optimizer
 from torch.optim.swa_utils import update_bn
 
 from fewlabel.engine.budget import Budget
-from fewlabel.engine.loop import Trainer
+from fewlabel.engine.loop import Trainer, check_finite
 from fewlabel.engine.optimisers import muon_and_adam
 from fewlabel.engine.schedules import trapezoid
+from fewlabel.methods.calibration import TYPICAL_SCALE
 from fewlabel.methods.contrast import ContrastedViews
 from fewlabel.methods.disturb_label import DisturbLabelLoss
-from fewlabel.methods.ridge import Ridge
+from fewlabel.methods.marks import DrawnMarks
 from fewlabel.methods.supervised import Supervised
 from fewlabel.methods.surrogate import SurrogateClasses
 from fewlabel.model import Head, outputs_of
@@ -22,9 +24,10 @@ from fewlabel.options import Options
 from fewlabel.recipe import plan
 from fewlabel.recipe.intake import Labels
 from fewlabel.views import Views, Windows, scaled_batches, seed_patches, take
+from fewlabel.views.windows import Indices
 
-_LABELS_FOR_STATISTICS = 1000
-_SCORE_SCALE = 6.0  # takes a ridge classifier's scores to about those of a softmax
+_VALUES_FOR_STATISTICS, _LEAST_FOR_STATISTICS = 1000 * 48**2, 100
+_IMAGES_AT_A_TIME = 2000
 
 
 @dataclass(frozen=True)
@@ -35,61 +38,93 @@ class Stages:
     network: Network
     views: Views
     options: Options
-    crop: float
+    pace: plan.Pace
 
     def pretrain(self, budget: Budget) -> int:
-        size, count = self.views.rule.size, len(self.views.pixels)
-        view, batch = plan.pretraining_view(size, self.crop), plan.PRETRAINING_BATCH
-        objective: nn.Module
+        count, crops = len(self.views.pixels), self.pace.pretraining
+        stage, objective = "Pretraining", nn.Module()
         with self.trainer.seeded("Seeds") as rng:
             if self.options.method == "surrogate":
-                sides = [window / 32 * view / size for window in plan.SEED_WINDOWS]
+                share = crops.view / self.views.rule.size
+                sides = [window / 32 * share for window in plan.SEED_WINDOWS]
                 classes = min(count, plan.MOST_SURROGATE_CLASSES)
                 seeds = seed_patches(self.views.pixels, classes, sides, rng)
-                views = replace(self.views, size=view, changes=plan.shifted(self.views.changes))
-                objective = SurrogateClasses(self.network, views, seeds, batch=batch)
+                changes = plan.shifted(self.views.changes)
+                views = replace(self.views, size=crops.view, changes=changes)
+                objective = SurrogateClasses(self.network, views, seeds, batch=crops.batch)
+            elif self.options.method == "marks":
+                stage = "Pretraining on drawn marks"
+                objective = DrawnMarks(self.network, self.cropped(crops), batch=crops.batch)
             else:
-                seeds = Windows.whole(np.arange(count))
-                objective = ContrastedViews(self.network, self._crops(view), seeds, batch=batch)
-        return self._train("Pretraining", objective, 1.0, budget)
+                seeds, views = Windows.whole(np.arange(count)), self.cropped(crops)
+                objective = ContrastedViews(self.network, views, seeds, batch=crops.batch)
+        steps = self._train(stage, objective, 1.0, budget)
+        self._measure_statistics(np.arange(count))
+        return steps
 
     def learn_labels(
-        self, labels: Labels, effort: float, budget: Budget, *, probe: bool
-    ) -> tuple[Head, int]:
-        """`effort` scales the rates. With `probe`, the head starts as a fit to the features."""
-        rule = self.views.rule
+        self,
+        stage: str,
+        labels: Labels,
+        effort: float,
+        budget: Budget,
+        *,
+        probe: tuple[Labels, Tensor] | None,
+        emphasis: np.ndarray | None = None,
+    ) -> int:
+        """`effort` scales the rates. The head starts as a fit to the features of `probe`."""
         with self.trainer.seeded("Head") as rng:
             head = Head(self.network.width, len(labels.classes), self.options.dropout)
-            few = labels.at_most(_LABELS_FOR_STATISTICS, rng, even=True)
-        pixels = take(self.views.pixels, few.images)
+            even = labels.at_most(_IMAGES_AT_A_TIME, rng, even=True)
         if probe:
             # A random head's first gradients would undo what the features have learned.
-            features = outputs_of(self.network, pixels, rule)
-            weight, _ = Ridge(features, torch.from_numpy(few.indices)).linear()
-            head.linear.weight.data = (_SCORE_SCALE * weight * features.std(dim=0)).float()
-
-        classifier = nn.Sequential(self.network, head)
+            head.imitate(probe[0].ridge(probe[1]), probe[1], TYPICAL_SCALE)
+        crops = self.pace.labels
         objective = Supervised(
-            classifier,
+            nn.Sequential(self.network, head),
             DisturbLabelLoss(self.options.alpha),
-            self._crops(plan.supervised_view(rule.size, self.crop)),
+            self.cropped(crops),
             labels.images,
             labels.indices,
-            batch=plan.SUPERVISED_BATCH,
+            batch=crops.batch * (1 if emphasis is None or self.pace.steps else 2),
             balanced=True,
+            emphasis=emphasis,
         )
-        steps = self._train("Learning the labels", objective, effort, budget)
-        # The normalisation was measured on crops, and prediction sees whole images.
-        with self.trainer.seeded("Statistics"):
-            update_bn(scaled_batches(pixels, rule), self.network)
-        head.measure(outputs_of(self.network, pixels, rule))
-        return head, steps
+        steps = self._train(stage, objective, effort, budget)
+        self._measure_statistics(even.images)
+        return steps
 
-    def _crops(self, view: int) -> Views:
-        changes = plan.cropped(self.views.changes, view, self.views.rule.size)
-        return replace(self.views, size=view, changes=changes)
+    def features(self, images: Indices) -> Tensor:
+        """Of these whole images, as prediction sees them."""
+        with self.trainer.hardware.autocast():
+            features = outputs_of(self.network, take(self.views.pixels, images), self.views.rule)
+        check_finite("Training", [features])
+        return features.float()
+
+    def cropped(self, crops: plan.Crops) -> Views:
+        return replace(self.views, size=crops.view, changes=crops.added_to(self.views.changes))
+
+    def _measure_statistics(self, images: Indices) -> None:
+        """The normalisation was measured on crops, and prediction sees whole images."""
+        backbone, rule = self.network.backbone, self.views.rule
+        side = backbone.size if backbone else rule.size
+        with self.trainer.seeded("Statistics") as rng, self.trainer.hardware.autocast():
+            count = max(_LEAST_FOR_STATISTICS, _VALUES_FOR_STATISTICS // side**2)
+            pixels = take(self.views.pixels, rng.permutation(images)[:count])
+            update_bn(scaled_batches(pixels, rule, side), self.network)
 
     def _train(self, stage: str, objective: nn.Module, effort: float, budget: Budget) -> int:
-        rates = [effort * rate for rate in plan.RATES]
-        optimisers = muon_and_adam(objective.to(self.trainer.hardware.device), *rates)
+        optimisers = self._optimisers(objective.to(self.trainer.hardware.device), effort)
         return self.trainer.train(stage, objective, optimisers, trapezoid, budget)
+
+    def _optimisers(self, objective: nn.Module, effort: float) -> list[Optimizer]:
+        if not (backbone := self.network.backbone):
+            return muon_and_adam(objective, *(effort * rate for rate in plan.RATES))
+        normalised = any(isinstance(part, nn.BatchNorm2d) for part in backbone.modules())
+        rate = plan.CONVOLUTIONAL_RATE if normalised else plan.TRANSFORMER_RATE
+        own = set(backbone.parameters())
+        groups: list[dict[str, Any]] = [
+            {"params": [*backbone.parameters()], "lr": effort * rate},
+            {"params": [weight for weight in objective.parameters() if weight not in own]},
+        ]
+        return [AdamW(groups, effort * plan.RATES[1], weight_decay=0, fused=True)]

@@ -1,26 +1,33 @@
 """`fit` and `pretrain`, from a list of images to a model."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
+
+import numpy as np
+import torch
 
 from fewlabel.data.images import Entry
 from fewlabel.engine.journal import journal_for
 from fewlabel.errors import FewlabelError
-from fewlabel.model import Model
+from fewlabel.estimate import TOO_FEW
 from fewlabel.model_folder import check_destination, run_that_saved, save_model
 from fewlabel.options import Options
 from fewlabel.progress import Reporter
 from fewlabel.recipe import plan
+from fewlabel.recipe.findings import Findings, Trained
 from fewlabel.recipe.intake import Labels
-from fewlabel.recipe.invariances import Invariances, invariances_of
 from fewlabel.recipe.job import Job
+from fewlabel.recipe.learning import learn
+from fewlabel.recipe.stages import Stages
+from fewlabel.recipe.survey import surveyed
+from fewlabel.views import Transformations, Windows
 
-_LABELS_FOR_INVARIANCES = 500
+_EXAMPLES, _VIEWS_OF_EACH = 4, 8
 
 
 def train(
     entries: list[Entry], options: Options, reporter: Reporter, started: float, *, labeled: bool
-) -> Model:
+) -> Trained:
     """A classifier if `labeled`, and else features. `minutes` count from `started`."""
     return _trained(Job.prepare(entries, options, reporter, started, None, labeled=labeled))
 
@@ -33,8 +40,8 @@ def train_into(
     started: float,
     *,
     labeled: bool,
-) -> None:
-    """Train in a way that can be resumed, and save the model in `out`."""
+) -> Trained | None:
+    """Train in a way that can be resumed, and save the model in `out`; None if it is there."""
     # A run may have been killed after it saved its model, and before it could say so.
     earlier = run_that_saved(out) if options.resume else None
     check_destination(out, overwrite=options.overwrite or bool(earlier))
@@ -42,42 +49,78 @@ def train_into(
         job = Job.prepare(entries, options, reporter, started, journal, labeled=labeled)
         if journal.run == earlier:
             reporter.say(f"This run has finished already. Its model is in {out}.")
-            return
+            return None
         check_destination(out, overwrite=options.overwrite)
-        model = _trained(job)
-        model = replace(model, settings=model.settings | {"run": journal.run})
+        trained = _trained(job)
+        model = replace(trained.model, settings=trained.model.settings | {"run": journal.run})
         save_model(model, out, overwrite=options.overwrite)
     reporter.say(f"Saved the {'classifier' if labeled else 'pretrained model'} in {out}.")
+    return trained
 
 
-def _trained(job: Job) -> Model:
-    return _fit(job, job.labels) if job.labels else _pretrain(job)
+def _trained(job: Job) -> Trained:
+    return _fit(job) if job.labels else _pretrain(job)
 
 
-def _pretrain(job: Job) -> Model:
+def _pretrain(job: Job) -> Trained:
     count = len(job.images.entries)
     if count < 2:
         raise FewlabelError("Found only one image. Pretraining tells images apart, so needs more.")
-    stages, settings = job.stages(Invariances())
-    steps = stages.pretrain(job.budget(plan.pretraining_steps(count)))
-    return job.model(stages.network, None, settings | {"pretraining_steps": steps})
+    stages, invariances = job.stages(job.unjudged_invariances())
+    job.announce(invariances)
+    steps = stages.pretrain(job.budget(stages.pace.pretraining_steps(count)))
+    return Trained(job.model(stages.network, None, invariances, {"pretraining_steps": steps}))
 
 
-def _fit(job: Job, labels: Labels) -> Model:
+def _fit(job: Job) -> Trained:
     """Pretrain on all the images, and then learn the labels of those that have one."""
+    survey = surveyed(job)
+    job, stages, labels = survey.job, survey.stages, survey.job.labels
+    assert labels
+    job.announce(survey.invariances)
     count, labeled = len(job.images.entries), len(labels.images)
-    with job.trainer.seeded("Invariances") as rng:
-        invariances = invariances_of(job.views, labels.at_most(_LABELS_FOR_INVARIANCES, rng), rng)
-    stages, settings = job.stages(invariances or Invariances())
+    pretrained = bool(job.start or survey.pretrained)
+    worthwhile = count > labeled or job.options.method == "marks"
+    first = stages.pace.pretraining_steps(count) if worthwhile and not pretrained else 0
+    pretrained = pretrained or bool(first)
 
-    first = plan.pretraining_steps(count) if count > labeled else 0
-    pretrained = bool(first or job.start)
     # Pretraining may well miss classes that are too subtle for the judge of invariances.
-    effort = plan.label_effort(labeled, stages.crop) if pretrained and invariances else 1.0
-    second = plan.supervised_steps(labeled, effort)
-    budget = job.budget(first + second)
-    steps = stages.pretrain(budget.first(first / (first + second))) if first else 0
-    head, last_steps = stages.learn_labels(labels, effort, budget.after(steps), probe=pretrained)
-    settings |= {"alpha": job.options.alpha, "dropout": job.options.dropout}
-    settings |= {"pretraining_steps": steps, "label_steps": last_steps}
-    return job.model(stages.network, head, settings)
+    gentle = pretrained and survey.judged and not stages.network.backbone
+    effort = plan.label_effort(labeled, survey.invariances.crop) if gentle else 1.0
+    enough = plan.enough_to_tell(np.bincount(labels.indices)) and len(set(labels.groups)) > 1
+    pool = min(count - labeled, stages.pace.pool)
+    trials = enough and not stages.network.backbone
+    work = plan.Work.of(stages.pace, labeled, pool, effort, trials=trials)
+    work = replace(work, trials=min(work.trials, len(set(labels.groups))))
+
+    budget = job.budget(survey.steps + first + work.steps).after(survey.steps)
+    steps = stages.pretrain(budget.first(first / (first + work.steps))) if first else 0
+    learned = learn(stages, labels, work, effort, budget.after(steps), pretrained=pretrained)
+    estimate = learned.teacher.estimate() if enough and learned.teacher else None
+    job.trainer.reporter.say(str(estimate or TOO_FEW))
+    settings = {
+        "alpha": job.options.alpha,
+        "dropout": job.options.dropout,
+        "pretraining_steps": survey.steps + steps,
+        "label_steps": learned.steps,
+        "estimate": estimate and asdict(estimate),
+    }
+    findings = Findings(
+        entries=job.images.entries,
+        fingerprints=job.images.fingerprints,
+        left_out={entry.name: reason for entry, reason in job.images.failures.items()},
+        learned=learned,
+        views=str(survey.invariances),
+        examples=_examples(stages, labels),
+        curves=job.trainer.curves,
+    )
+    return Trained(job.model(stages.network, learned.head, survey.invariances, settings), findings)
+
+
+def _examples(stages: Stages, labels: Labels) -> np.ndarray:
+    views = stages.cropped(stages.pace.labels)
+    with stages.trainer.seeded("Examples") as rng:
+        images = labels.at_most(_EXAMPLES, rng).images[:_EXAMPLES]
+        plain = replace(views, changes=Transformations())
+        columns = [v.draw(Windows.whole(images), rng) for v in (plain, *[views] * _VIEWS_OF_EACH)]
+    return torch.stack(columns, dim=1).cpu().numpy()

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import jinja2
-
 from fewlabel.data.images import Entry, fingerprint
+from fewlabel.report.pages import rendered
 from fewlabel.report.thumbnails import thumbnails
 
 _SIDE = 512
@@ -19,6 +18,5 @@ def labelling_page(
     images = thumbnails(entries, _SIDE, stack)
     # The browser keeps the work under this key, which other images must not share.
     key = f"fewlabel-{fingerprint(ascii([paths, images]).encode())}"
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("fewlabel.report", "."), autoescape=True)
     task = {"name": name, "key": key, "paths": paths, "classes": classes}
-    return pages.get_template("labelling.html").render(task=task, images=images)
+    return rendered("labelling.html", task=task, images=images)

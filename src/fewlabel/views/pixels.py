@@ -16,10 +16,14 @@ def scaled(pixels: Tensor, rule: Preprocessing) -> Tensor:
     return (pixels.permute(0, 3, 1, 2).float() - rule.low) / (rule.high - rule.low)
 
 
-def scaled_batches(pixels: Tensor, rule: Preprocessing) -> Iterator[Tensor]:
-    """The same, in even batches of a size that suits the device, and never of one among many."""
+def scaled_batches(pixels: Tensor, rule: Preprocessing, side: int = 0) -> Iterator[Tensor]:
+    """The same, in even batches of a size that suits the device, and never of one among many.
+
+    `side` is what the images will be enlarged to, if they are.
+    """
     at_a_time = _CPU_BATCH_PIXELS if pixels.is_cpu else _GPU_BATCH_PIXELS
-    batches = 1 + min(max(len(pixels) // 2 - 1, 0), pixels[..., 0].numel() // at_a_time)
+    area = max(side, pixels.shape[1]) ** 2
+    batches = 1 + min(max(len(pixels) // 2 - 1, 0), len(pixels) * area // at_a_time)
     return (scaled(batch, rule) for batch in pixels.tensor_split(batches))
 
 

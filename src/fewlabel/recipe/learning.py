@@ -1,0 +1,139 @@
+"""From a network and labels to a classifier: a teacher first, and then the model learns from it."""
+
+import time
+from copy import deepcopy
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewlabel.engine.budget import Budget
+from fewlabel.methods.calibration import TYPICAL_SCALE, scale_for, surest
+from fewlabel.model import Head
+from fewlabel.recipe import plan
+from fewlabel.recipe.intake import Labels
+from fewlabel.recipe.stages import Stages
+from fewlabel.recipe.teacher import LEAST_POOL, Teacher, on_frozen, on_tuned
+from fewlabel.views.windows import Indices
+
+_MOST_LABELS_FOR_HEADS, _LEAST_LABELS_FOR_HEADS = 6000, 500
+_TIME_FOR_POOL = 0.25  # at most, of the time left
+_POOL_FOR_HEAD = 0.2
+_TRUSTED = 0.7  # of the pool
+_PSEUDO_TO_TRUE = 3  # at most, in a batch
+
+
+@dataclass(frozen=True)
+class Learned:
+    """`features` are the finished network's, of the images of `labels` and then of `pool`."""
+
+    head: Head
+    teacher: Teacher | None
+    steps: int
+    labels: Labels
+    pool: Indices
+    features: Tensor
+
+
+def learn(
+    stages: Stages,
+    labels: Labels,
+    work: plan.Work,
+    effort: float,
+    budget: Budget,
+    *,
+    pretrained: bool,
+) -> Learned:
+    """Train `stages.network` on the `labels`, and on the other images as a teacher labels them."""
+    known, pool, budget = _within_time(stages, labels, work.trials + pretrained, budget)
+    both, count = np.concatenate([known.images, pool]), len(known.images)
+    opinions, probe, steps = [], None, 0
+    if pretrained:
+        frozen = stages.trainer.remember("Features", lambda: stages.features(both))
+        opinions, probe = on_frozen(frozen, known), (known, frozen[:count])
+
+    with stages.trainer.seeded("Folds") as rng:
+        folds = labels.folds(work.folds, rng)
+    trials = []
+    for fold in range(work.trials):
+        tried = stages if work.trials == 1 else replace(stages, network=deepcopy(stages.network))
+        rows = np.isin(known.images, labels.images[folds == fold])
+        steps += tried.learn_labels(
+            f"Trial {fold + 1} of {work.trials}",
+            labels[folds != fold],
+            effort,
+            budget.after(steps).first(work.trial_steps / (work.steps - fold * work.trial_steps)),
+            probe=probe and (known[~rows], probe[1][np.flatnonzero(~rows)]),
+        )
+        trials.append((rows, tried.features(both)))
+    if trials:
+        opinions.append(on_tuned(trials, known))
+    if work.trials == 1:
+        probe, effort = (known, trials[0][1][:count]), effort / 2
+    teacher = Teacher.of(opinions, known) if opinions else None
+
+    stage, taught, emphasis = "Learning the labels", labels, None
+    if teacher and len(pool):
+        sure = surest(teacher.pool, _TRUSTED)
+        stage = "Learning the labels and pseudo-labels"
+        taught = labels.extended(pool[sure], teacher.pool.argmax(dim=1).numpy()[sure])
+        emphasis = np.ones(len(taught.images))
+        emphasis[: len(labels.images)] = max(1, len(sure) / (_PSEUDO_TO_TRUE * len(labels.images)))
+    last = budget.after(steps)
+    steps += stages.learn_labels(stage, taught, effort, last, probe=probe, emphasis=emphasis)
+    return _finished(stages, known, pool, teacher, steps)
+
+
+def _within_time(
+    stages: Stages, labels: Labels, passes: int, budget: Budget
+) -> tuple[Labels, Indices, Budget]:
+    """The labels and the pool that there is time to embed `passes` times, and the time to train."""
+
+    def seconds_an_image() -> Tensor:
+        sample = np.resize(labels.images, 4 * stages.pace.labels.batch)
+        stages.features(sample[:2])
+        started = time.monotonic()
+        stages.features(sample)
+        seconds = (time.monotonic() - started) / len(sample)
+        left = (budget.deadline or 0) - time.monotonic()
+        return torch.tensor([seconds, _TIME_FOR_POOL * left / seconds / max(passes, 1)])
+
+    seconds, most = 0.0, max(_MOST_LABELS_FOR_HEADS, stages.pace.pool)
+    if budget.deadline:
+        seconds, most = stages.trainer.remember("Speed", seconds_an_image).tolist()
+    with stages.trainer.seeded("Pool") as rng:
+        count = int(np.clip(most, _LEAST_LABELS_FOR_HEADS, _MOST_LABELS_FOR_HEADS))
+        known = labels if len(labels.images) <= count else labels.at_most(count, rng)
+        pool = rng.permutation(np.setdiff1d(np.arange(len(stages.views.pixels)), labels.images))
+    pool = pool[: int(np.clip(most, 0, stages.pace.pool))]
+    pool = pool if passes and len(pool) >= LEAST_POOL else pool[:0]
+    if budget.deadline:
+        finishing = seconds * (len(known.images) + _for_head(len(pool)))
+        budget = replace(budget, deadline=budget.deadline - min(finishing, seconds * most))
+    return known, pool, budget
+
+
+def _for_head(pool: int) -> int:
+    return min(pool, max(int(_POOL_FOR_HEAD * pool), 10 * LEAST_POOL))
+
+
+def _finished(
+    stages: Stages, known: Labels, pool: Indices, teacher: Teacher | None, steps: int
+) -> Learned:
+    """Fit the head afresh on whole images, and make it as sure of the pool as the teacher is."""
+    pool, count = pool[: _for_head(len(pool))], len(known.images)
+    features = stages.features(np.concatenate([known.images, pool]))
+    if teacher and len(pool):
+        logits = teacher.pool[: len(pool)]
+        sure = surest(logits, _TRUSTED)
+        taught = known.extended(pool[sure], logits.argmax(dim=1).numpy()[sure])
+        ridge = taught.ridge(torch.cat([features[:count], features[count:][sure]]))
+        confidence = float(logits.softmax(dim=1).amax(dim=1).mean())
+        scale = scale_for(ridge.scores(features[count:]), confidence)
+    else:
+        ridge, scale = known.ridge(features), teacher.scale if teacher else TYPICAL_SCALE
+    with stages.trainer.seeded("Head"):
+        head = Head(stages.network.width, len(known.classes))
+    head.imitate(ridge, features, scale)
+    return Learned(head.eval(), teacher, steps, known, pool, features)

@@ -1,0 +1,63 @@
+"""What --init names: a fewlabel model, or a backbone from timm."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from fewlabel.errors import FewlabelError
+from fewlabel.model import Model
+from fewlabel.model_folder import load_model
+from fewlabel.nets import backbone
+from fewlabel.nets.network import Network
+
+_EXAMPLE = "timm/vit_small_patch14_dinov2.lvd142m"
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """A backbone's `source`, as `timm.create_model` takes it."""
+
+    source: str
+    architecture: str
+
+    def network(self, bands: int, size: int) -> Network:
+        with _loading(self.source):
+            network = Network(backbone.PREFIX + self.architecture, bands=bands, size=size)
+            assert network.backbone
+            network.backbone.load(self.source)
+        return network
+
+
+def start_from(init: str | os.PathLike[str] | None) -> Model | Pretrained | None:
+    if not init:
+        return None
+    folder, name = Path(init).expanduser(), os.fspath(init)
+    if (folder / "config.json").is_file():
+        if not (folder / "model.safetensors").is_file():
+            raise FewlabelError(f"{folder} has no model.safetensors, the one kind that is loaded.")
+        source = f"local-dir:{folder}"
+    elif re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not folder.parent.exists():
+        source = f"hf-hub:{name}"
+    else:
+        return load_model(folder)
+    with _loading(source):
+        described = backbone.import_timm().create_model(source).pretrained_cfg
+    return Pretrained(source, described["architecture"])
+
+
+@contextmanager
+def _loading(source: str) -> Iterator[None]:
+    try:
+        with torch.random.fork_rng([]):
+            yield
+    except Exception as error:  # timm and the hub's client raise many kinds
+        reason = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+        raise FewlabelError(
+            f"{source.partition(':')[2]} is neither a fewlabel model's folder nor a backbone that "
+            f"timm can load here ({reason}). A backbone's name is like {_EXAMPLE}."
+        ) from error

@@ -1,0 +1,16 @@
+"""Fill in a page's template. Whatever goes into it is escaped."""
+
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+
+def rendered(template: str, **values: Any) -> str:
+    pages = jinja2.Environment(loader=jinja2.PackageLoader("fewlabel.report", "."), autoescape=True)
+    pages.filters |= {"percent": "{:.1%}".format, "commas": "{:,}".format}
+    return pages.get_template(template).render(**values)
+
+
+def write_page(file: Path, page: str) -> None:
+    file.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")

@@ -1,0 +1,191 @@
+"""The report on a fit, or on a test set: one page that needs no other file."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewlabel.data.images import Entry
+from fewlabel.errors import FewlabelError
+from fewlabel.estimate import TOO_FEW, wilson
+from fewlabel.evaluation import Evaluation, class_indices
+from fewlabel.methods.calibration import TYPICAL_SCALE
+from fewlabel.model import Model, Outputs
+from fewlabel.outputs import check_file, staged
+from fewlabel.recipe.findings import Findings
+from fewlabel.report import charts
+from fewlabel.report.pages import rendered, write_page
+from fewlabel.report.thumbnails import data_urls, thumbnails
+
+_SUSPECTS, _THUMBNAIL = 75, 128
+_MOST_LISTED = 200
+_LEAST_ON_MAP, _MOST_ON_MAP, _STEPS_A_POINT = 100, 1000, 8  # so that it takes little of a run
+# How the files that fewlabel may replace begin.
+_OPENINGS = (b'<!doctype html>\n<meta name="generator" content="fewlabel report">', b'{"stage": ')
+
+
+@dataclass(frozen=True)
+class _Checked:
+    """Labeled images, the place of each one's class, and its probabilities."""
+
+    entries: Sequence[Entry]
+    truth: np.ndarray
+    probabilities: np.ndarray
+
+
+def files_beside(model: Path) -> tuple[Path, Path]:
+    """The report and the metrics. They lie outside the model, which holds no image or path."""
+    return Path(f"{model.resolve()}.report.html"), Path(f"{model.resolve()}.metrics.jsonl")
+
+
+def checked_destination(name: str | os.PathLike[str]) -> Path:
+    """The file, if it is new or is one of these that fewlabel wrote."""
+    file = Path(name).expanduser()
+    check_file(file, overwrite=True)
+    if file.exists():
+        with file.open("rb") as earlier:
+            if (opening := earlier.read(200)) and not opening.startswith(_OPENINGS):
+                raise FewlabelError(f"{file} is not fewlabel's to replace. Choose another name.")
+    return file
+
+
+def write_metrics(file: Path, findings: Findings) -> None:
+    rows = (
+        {"stage": stage, "step": step, "loss": round(loss, 5)}
+        for stage, points in findings.curves.items()
+        for step, loss in points
+    )
+    with staged(file) as draft:
+        draft.write_text("".join(json.dumps(row) + "\n" for row in rows))
+
+
+def write_fit_report(file: Path, model: Model, findings: Findings) -> None:
+    learned, rule = findings.learned, model.preprocessing
+    labels, teacher, estimate = learned.labels, learned.teacher, model.estimate
+    own = learned.features[: len(labels.images)]
+    # The network has learned these labels, so its own view counts only where none was held out.
+    logits = TYPICAL_SCALE * labels.ridge(own).held_out_scores(own)
+    held_out = np.flatnonzero(np.isin(labels.images, teacher.labels.images if teacher else []))
+    if teacher:
+        logits[held_out] = teacher.held_out
+    entries = [findings.entries[row] for row in labels.images]
+    checked = _Checked(entries, labels.indices, logits.softmax(dim=1).numpy())
+    confusion = np.zeros((len(labels.classes),) * 2, int)
+    np.add.at(confusion, (labels.indices[held_out], logits.argmax(dim=1).numpy()[held_out]), 1)
+
+    views = findings.examples.transpose(0, 1, 3, 4, 2)
+    views = (255 * views).clip(0, 255).round().astype(np.uint8) if rule.dtype == "uint8" else views
+    labeled = sum(entry.label is not None for entry in findings.entries)
+    steps = model.settings["pretraining_steps"] + model.settings["label_steps"]
+    _write(
+        file,
+        model,
+        classes=[str(label) for label in labels.classes],
+        checked=checked,
+        confusion=confusion if estimate else None,
+        mapped=_mapped(learned.features, labels.indices, steps // _STEPS_A_POINT),
+        copies=_copies(findings.entries, findings.fingerprints),
+        left_out=findings.left_out,
+        title="Training report",
+        score=estimate,
+        remark=estimate.basis if estimate else TOO_FEW,
+        facts=f"{labeled:,} labeled and {len(findings.entries) - labeled:,} unlabeled images",
+        views=findings.views,
+        examples=np.reshape(data_urls([*np.concatenate([*views])]), views.shape[:2]).tolist(),
+        curves={stage: (charts.line(p), p) for stage, p in findings.curves.items() if len(p) > 1},
+    )
+
+
+def write_test_report(file: Path, model: Model, outputs: Outputs, scores: Evaluation) -> None:
+    """`outputs` has the embeddings of the images that `scores` is of."""
+    truth = class_indices(model, outputs.entries)[1]
+    missing = len(scores.new_classes)
+    probabilities = np.pad(model.probabilities_of(outputs.values), ((0, 0), (0, missing)))
+    low, high = wilson(scores.accuracy, scores.images)
+    overlap = f" It was trained on {scores.overlap:,} of them, which flatters it."
+    _write(
+        file,
+        model,
+        classes=scores.classes,
+        checked=_Checked(outputs.entries, truth, probabilities),
+        confusion=np.array(scores.confusion),
+        mapped=_mapped(torch.from_numpy(outputs.values), truth, _MOST_ON_MAP),
+        copies=_copies(outputs.entries, outputs.fingerprints),
+        left_out=scores.left_out,
+        title="Test report",
+        score=vars(scores) | {"low": low, "high": high},
+        remark="Measured on these images." + (overlap if scores.overlap else ""),
+        facts=f"{scores.images:,} labeled images",
+    )
+
+
+def _write(
+    file: Path,
+    model: Model,
+    *,
+    classes: list[str],
+    checked: _Checked,
+    confusion: np.ndarray | None,
+    left_out: Mapping[str, str],
+    **values: Any,
+) -> None:
+    cells = [] if confusion is None else np.c_[np.argwhere(confusion), confusion[confusion > 0]]
+    page = rendered(
+        "report.html",
+        classes=classes,
+        colours=charts.colours(len(classes)),
+        rule=model.preprocessing,
+        totals=[] if confusion is None else confusion.sum(axis=1).tolist(),
+        right=[] if confusion is None else confusion.diagonal().tolist(),
+        cells=np.array(cells).tolist(),
+        suspects=_suspects(checked, model.preprocessing.stack),
+        left_out=[*left_out.items()],
+        most_listed=_MOST_LISTED,
+        **values,
+    )
+    with staged(file) as draft:
+        write_page(draft, page)
+
+
+def _suspects(checked: _Checked, stack: str | None) -> list[dict[str, Any]]:
+    """The images whose labels are least likely, among those taken for another class."""
+    own = np.take_along_axis(checked.probabilities, checked.truth[:, None], axis=1)[:, 0]
+    guesses, order = checked.probabilities.argmax(axis=1), np.argsort(own, kind="stable")
+    rows = order[guesses[order] != checked.truth[order]][:_SUSPECTS]
+    pictures = thumbnails([checked.entries[row] for row in rows], _THUMBNAIL, stack)
+    return [
+        {
+            "picture": picture,
+            "path": checked.entries[row].name,
+            "label": checked.truth[row],
+            "guess": guesses[row],
+            "confidence": checked.probabilities[row].max(),
+        }
+        for row, picture in zip(rows, pictures, strict=True)
+    ]
+
+
+def _mapped(features: Tensor, labels: np.ndarray, count: int) -> list[tuple[float, float, int]]:
+    """The places and classes of a sample; -1 for the unlabeled, whose rows follow the labeled."""
+    count = int(np.clip(count, _LEAST_ON_MAP, _MOST_ON_MAP))
+    rng, unlabeled = np.random.default_rng(0), np.arange(len(labels), len(features))
+    others = unlabeled[: max(count // 2, count - len(labels))]
+    rows = np.concatenate([others, rng.permutation(len(labels))[: count - len(others)]])
+    classes = np.concatenate([labels, np.full(len(unlabeled), -1)])[rows]
+    places = charts.map_of(features[rows]).astype(float).round(1)
+    return [(x, y, index) for (x, y), index in zip(places.tolist(), classes.tolist(), strict=False)]
+
+
+def _copies(entries: Sequence[Entry], fingerprints: np.ndarray) -> list[list[Entry]]:
+    """The sets of images with the same pixels, first those whose labels differ."""
+    values, counts = np.unique(fingerprints, return_counts=True)
+    sets: dict[int, list[Entry]] = {}
+    for row in np.flatnonzero(np.isin(fingerprints, values[counts > 1])).tolist():
+        sets.setdefault(fingerprints[row], []).append(entries[row])
+    return sorted(sets.values(), key=lambda copies: -len({e.label for e in copies} - {None}))

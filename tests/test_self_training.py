@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import torch
+from samples import stripes
+
+import fewlabel
+from fewlabel.methods.calibration import blend, scale_for, surest
+from fewlabel.methods.neighbours import directions, smoothed
+from fewlabel.recipe import plan
+
+
+def test_smoothing_against_dense_matrices():
+    features = torch.randn(40, 6, generator=torch.Generator().manual_seed(0))
+    points = directions(features).numpy()
+    links = np.zeros((40, 40))
+    np.put_along_axis(links, np.argsort(-points @ points.T)[:, 1:9], 1, axis=1)
+    walk = (links + links.T) / (links + links.T).sum(axis=1, keepdims=True)
+    expected = points
+    for _ in range(12):
+        expected = 0.85 * walk @ expected + 0.15 * points
+    expected /= np.linalg.norm(expected, axis=1, keepdims=True)
+    np.testing.assert_allclose(smoothed(features), expected, atol=1e-5)
+
+
+def test_the_blend_finds_the_temperature_and_ignores_a_useless_classifier():
+    torch.manual_seed(0)
+    scores = torch.randn(4000, 3, 2, dtype=torch.float64)
+    labels = (2 * scores[..., 0]).softmax(dim=1).multinomial(1)[:, 0].numpy()
+    assert blend(scores, labels).tolist() == pytest.approx([2, 0], abs=0.15)
+
+
+def test_a_scale_is_found_from_the_confidence_that_it_gives():
+    scores = torch.randn(100, 4, generator=torch.Generator().manual_seed(0))
+    confidence = (3 * scores).softmax(dim=1).amax(dim=1).mean()
+    assert scale_for(scores, confidence) == pytest.approx(3, rel=1e-3)
+
+
+def test_a_rare_and_doubtful_class_keeps_its_share_of_pseudo_labels():
+    leads = torch.tensor([9, 8, 7, 6, 5, 4, -0.1, -0.2])
+    assert surest(torch.stack([leads, 0 * leads], dim=1), 0.5).tolist() == [0, 1, 2, 7]
+
+
+def test_with_a_starting_model_unlabeled_images_get_pseudo_labels(model, capsys):
+    taught = fewlabel.Classifier(init=model, steps=10).fit(*stripes(2), stripes(30, seed=5)[0])
+    assert "pseudo-labels" in capsys.readouterr().err
+    assert taught.model_.settings["pretraining_steps"] == 0
+    assert taught.score(*stripes(10, seed=6)) == 1
+
+
+def test_of_many_labels_one_fold_is_held_out_and_then_learned(monkeypatch, tmp_path):
+    monkeypatch.setattr(plan, "_LABELS_A_FOLD", 15)
+    model = fewlabel.Classifier(steps=20, verbose=False).fit(*stripes(20), stripes(20, seed=5)[0])
+    assert model.estimate_.images == 15
+    assert model.score(*stripes(10, seed=6)) == 1
+    model.report(tmp_path / "report.html")
+    assert "from 15 held-out labels" in (tmp_path / "report.html").read_text()
+
+
+def test_a_resumed_self_training_ends_with_the_same_weights(run, interrupt_at, data, tmp_path):
+    np.save(tmp_path / "more.npy", stripes(20, seed=5)[0])
+    fit = ["fit", data / "train", "--unlabeled", tmp_path / "more.npy", "--steps", 8, "--out"]
+    assert run(*fit, tmp_path / "whole")[0] == 0
+    steps = interrupt_at(8)
+    assert run(*fit, tmp_path / "stopped")[0] == 130
+    assert steps[-1] == "Learning the labels and pseudo-labels"
+    assert run(*fit, tmp_path / "stopped", "--resume")[0] == 0
+    whole, stopped = (path.read_bytes() for path in tmp_path.glob("*/weights.safetensors"))
+    assert whole == stopped
