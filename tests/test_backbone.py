@@ -10,9 +10,15 @@ import torch
 from samples import noise, stripes
 
 import fewlabel
+from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.options import Options
 from fewlabel.recipe.start import start_from
 
 X, Y = stripes(6, size=32)
+
+
+def start(init):
+    return start_from(Options(init=init))
 
 
 def saved(architecture, folder):
@@ -29,7 +35,7 @@ def saved(architecture, folder):
 
 def test_the_features_are_timms_own(tmp_path):
     reference, images = saved("test_resnet", tmp_path / "net"), torch.rand(2, 3, 32, 32)
-    network = start_from(tmp_path / "net").network(bands=3, size=32).eval()
+    network = start(tmp_path / "net").model(Preprocessing(size=32, bands=3), 32).network
     mean, deviation = torch.tensor([[0.1, 0.2, 0.3], [0.5, 0.4, 0.3]])[..., None, None]
     reference.reset_classifier(0)
     torch.testing.assert_close(network(images), reference((images - mean) / deviation))
@@ -64,13 +70,24 @@ def test_a_mistyped_folder_is_not_asked_of_the_hub(tmp_path, monkeypatch):
     (tmp_path / "runs").mkdir()
     for name in ("runs/model", "model"):
         with pytest.raises(fewlabel.FewlabelError, match="no such folder"):
-            start_from(name)
+            start(name)
 
 
 def test_a_folder_that_timm_cannot_load_is_named(tmp_path):
     (tmp_path / "config.json").write_text("{}")
     with pytest.raises(fewlabel.FewlabelError, match=r"no model\.safetensors"):
-        start_from(tmp_path)
+        start(tmp_path)
     (tmp_path / "model.safetensors").touch()
     with pytest.raises(fewlabel.FewlabelError, match="nor a backbone that timm can load"):
-        start_from(tmp_path)
+        start(tmp_path)
+
+
+def test_what_a_backbone_cannot_do_is_refused(tmp_path):
+    saved("test_vit", tmp_path / "net")
+    for options, message in [
+        ({"init": tmp_path / "net", "size": 40}, "at --size 40"),
+        ({"init": tmp_path / "net", "method": "marks"}, "cannot learn from marks"),
+        ({"network": "timm:test_vit"}, "would have no weights"),
+    ]:
+        with pytest.raises(fewlabel.FewlabelError, match=message):
+            fewlabel.Classifier(steps=1, verbose=False, **options).fit(X, Y)

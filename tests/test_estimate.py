@@ -1,11 +1,14 @@
 import numpy as np
 import pytest
+import torch
 from samples import noise, stripes
 from scipy.stats import binomtest
 
 import fewlabel
 from fewlabel.estimate import Estimate, weights_against_selection, wilson
+from fewlabel.recipe import plan
 from fewlabel.recipe.intake import Labels
+from fewlabel.recipe.teacher import Teacher
 
 
 @pytest.mark.parametrize(("right", "count"), [(0, 10), (7, 10), (220, 250), (50, 50)])
@@ -37,7 +40,6 @@ def test_labels_chosen_for_being_hard_are_weighted_back():
     hard = np.concatenate([usual[:1000], usual[1000:] / 3])
     weights, rows = weights_against_selection(hard, unlabeled), np.arange(3000)
     estimate = Estimate.of(rng.random(3000) < hard, rows % 2, rows, weights)
-    assert estimate.reweighted
     assert estimate.accuracy == pytest.approx(0.5, abs=0.04)
 
 
@@ -76,4 +78,29 @@ def test_the_estimate_is_saved_with_the_model(classifier, model):
 def test_too_few_labels_give_no_estimate(each, groups, capsys):
     model = fewlabel.Classifier(steps=2).fit(*stripes(each), groups=groups)
     assert model.estimate_ is None
-    assert "too few to tell" in capsys.readouterr().err
+    assert "too few labels to tell" in capsys.readouterr().err
+
+
+def test_labels_that_the_starting_model_has_learned_are_not_scored(model):
+    again = fewlabel.Classifier(init=model, steps=2, verbose=False)
+    images, labels = map(np.concatenate, zip(stripes(8), stripes(6, seed=3), strict=True))
+    assert again.fit(images, labels).estimate_.images == 18
+    assert again.set_params(size=20).fit(images, labels).estimate_ is None
+
+
+def test_a_class_in_one_group_is_named_and_not_counted_as_wrong(capsys):
+    model = fewlabel.Classifier(steps=20).fit(*stripes(8), groups=[0] * 8 + [*range(1, 17)])
+    assert model.estimate_.images == 16
+    assert "leaves out 'across'" in capsys.readouterr().err
+
+
+def test_large_groups_get_every_trial():
+    pace, rows = plan.Pace.usual(32, 0.8), np.arange(2100)
+    assert [plan.Work.of(pace, g, 0, 1, trials=True).trials for g in (rows, rows % 6)] == [1, 3]
+
+
+def test_a_sample_of_the_labels_is_weighted_to_the_shares_of_all():
+    rows = np.arange(20)
+    always_first = torch.tensor([[1.0, 0.0]] * 20)
+    teacher = Teacher(Labels([0, 1], rows, rows % 2, rows), always_first, always_first[:0], 1.0)
+    assert teacher.estimate(np.array([900, 100])).accuracy == pytest.approx(0.9)

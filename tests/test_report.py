@@ -66,4 +66,5 @@ def test_neither_a_saved_nor_a_pickled_model_holds_a_path(classifier, data, mode
 
 def test_too_few_labels_give_a_report_without_a_score(tmp_path):
     fewlabel.Classifier(steps=2, verbose=False).fit(*stripes(1)).report(tmp_path / "report.html")
-    assert "too few to tell" in (tmp_path / "report.html").read_text()
+    assert "too few labels to tell" in (tmp_path / "report.html").read_text()
+    assert "<figure title" not in (tmp_path / "report.html").read_text()

@@ -7,9 +7,10 @@ import numpy as np
 
 from fewlabel.views.windows import Indices
 
-LEAST_LABELS = 5
+_LEAST_LABELS = 5
 TOO_FEW = (
-    f"Under {LEAST_LABELS} labels a class, or in one group, there are too few to tell accuracy."
+    f"There are too few labels to tell the accuracy. That takes {_LEAST_LABELS} a class, in two "
+    "groups or more, that no model given as --init has learned."
 )
 
 _Z = 1.645  # for 90%
@@ -44,8 +45,8 @@ class Estimate:
             count = min(count, accuracy * (1 - accuracy) / variance)
         low, high = wilson(accuracy, float(count))
         recalls = [np.average(right, weights=weights * (labels == c)) for c in np.unique(labels)]
-        high, reweighted = min(1.0, high + _ROOM_ABOVE * (high - low)), bool(np.ptp(weights))
-        return cls(accuracy, low, high, float(np.mean(recalls)), len(right), reweighted)
+        high = min(1.0, high + _ROOM_ABOVE * (high - low))
+        return cls(accuracy, low, high, float(np.mean(recalls)), len(right))
 
     @property
     def basis(self) -> str:
@@ -57,6 +58,11 @@ class Estimate:
             f"Estimated accuracy {self.accuracy:.1%}, with a 90% interval of {self.low:.1%} to "
             f"{self.high:.1%}; balanced accuracy {self.balanced_accuracy:.1%}. {self.basis}"
         )
+
+
+def enough_to_tell(counts: np.ndarray) -> bool:
+    """Whether classes with these counts of labels can tell an accuracy."""
+    return bool(np.quantile(counts, 0.5, method="lower") >= _LEAST_LABELS)
 
 
 def wilson(share: float, count: float) -> tuple[float, float]:

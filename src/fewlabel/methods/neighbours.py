@@ -4,14 +4,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fewlabel.methods.ridge import standardisation
+
 _NOISE_FLOOR = 3.0  # weaker components than this many times the mean are not amplified in full
 _NEIGHBOURS, _FROM_NEIGHBOURS, _ROUNDS = 8, 0.85, 12
 
 
 def directions(features: Tensor) -> Tensor:
     """The features at unit length, scaled so that no few components decide all distances."""
-    deviation, mean = torch.std_mean(features, dim=0, correction=0)
-    features = (features - mean) / (deviation + 0.1 * deviation.mean() + 1e-12)
+    centre, scale = standardisation(features)
+    features = (features - centre) * scale
     variances, axes = torch.linalg.eigh((features.T @ features).double())
     scales = (variances.clamp(min=0) + _NOISE_FLOOR * variances.mean() + 1e-12).rsqrt()
     return functional.normalize(features @ (axes * scales @ axes.T).float())

@@ -11,6 +11,14 @@ from fewlabel.views.windows import Indices
 _PENALTY = 0.3  # for features of unit length
 
 
+def standardisation(features: Tensor) -> tuple[Tensor, Tensor]:
+    """The centre and the scale that make features equally strong, and rows of about unit length."""
+    deviation, centre = torch.std_mean(features, dim=0, correction=0)
+    # The floor keeps a feature that is nearly dead from being blown up.
+    floor = 0.1 * deviation.mean() + 1e-12
+    return centre, 1 / ((deviation + floor) * len(deviation) ** 0.5)
+
+
 class Ridge:
     """Fits `labels`, (n), from `features`, (n, width). Every class weighs the same.
 
@@ -20,10 +28,7 @@ class Ridge:
     def __init__(
         self, features: Tensor, labels: Indices, classes: int, groups: Indices | None = None
     ) -> None:
-        deviation, self._centre = torch.std_mean(features.double(), dim=0, correction=0)
-        # The floor keeps a feature that is nearly dead from being blown up.
-        floor = 0.1 * deviation.mean() + 1e-12
-        self._scale = 1 / ((deviation + floor) * len(deviation) ** 0.5)
+        self._centre, self._scale = standardisation(features.double())
         self._known = self._standardised(features)
         self._groups = torch.arange(len(labels)) if groups is None else torch.from_numpy(groups)
         targets = functional.one_hot(torch.from_numpy(labels), classes).double()

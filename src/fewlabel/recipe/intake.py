@@ -1,6 +1,5 @@
 """Read the training images, and tell the user what was found."""
 
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -77,6 +76,16 @@ class Labels:
                 reporter.warn(f"Each of these has no group, so counts as its own: {some(alone)}.")
         return replace(labels, groups=_linked(prints, names))
 
+    @property
+    def counts(self) -> Indices:
+        return np.bincount(self.indices, minlength=len(self.classes))
+
+    @property
+    def can_be_held_out(self) -> np.ndarray:
+        """Whether each label's class is still known without that label's group."""
+        pairs = np.unique(np.stack([self.indices, self.groups]), axis=1)
+        return (np.bincount(pairs[0]) > 1)[self.indices]
+
     def at_most(self, count: int, rng: np.random.Generator, *, even: bool = False) -> Self:
         """About `count` of them, shuffled, with an equal share for each class.
 
@@ -111,7 +120,7 @@ class Labels:
         )
 
     def __str__(self) -> str:
-        counts = Counter(self.indices.tolist())
+        counts = self.counts
         listed = some((f"{name} ({counts[i]:,})" for i, name in enumerate(self.classes)), most=200)
         return f"{len(self.images):,} labeled images in {len(self.classes)} classes: {listed}"
 

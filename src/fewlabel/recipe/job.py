@@ -25,6 +25,7 @@ from fewlabel.recipe.invariances import Invariances
 from fewlabel.recipe.stages import Stages
 from fewlabel.recipe.start import Pretrained, start_from
 from fewlabel.views import Transformations, Views
+from fewlabel.views.windows import Indices
 
 _SECONDS_TO_FINISH, _SHARE_TO_FINISH = 1.0, 0.01
 _LEAST_SECONDS_OF_TRAINING = 2.0
@@ -40,7 +41,7 @@ class Job:
 
     options: Options
     trainer: Trainer
-    start: Model | Pretrained | None
+    start: Model | None
     images: ImageSet
     side: int
     labels: Labels | None
@@ -60,7 +61,7 @@ class Job:
         """`minutes` count from `started`, a `time.monotonic`."""
         if labeled:
             Labels.of(entries)  # any fault in them shows before the long reading
-        hardware, start = Hardware.choose(options.device), start_from(options.init)
+        hardware, start = Hardware.choose(options.device), start_from(options)
         model = start if isinstance(start, Model) else None
         if model and model.settings.get("method") == "marks" and not options.method:
             options = replace(options, method="marks")
@@ -83,8 +84,10 @@ class Job:
         if extra:
             reporter.say(f"Reading took {reading:.0f} s, over a third of the time: adding that.")
         started += extra
+        if isinstance(start, Pretrained):
+            start = start.model(images.preprocessing, options.size or plan.BACKBONE_SIZE)
         if journal:
-            weights = model.layers().state_dict().values() if model else []
+            weights = start.layers().state_dict().values() if start else []
             started = journal.begin(
                 extra,
                 images=[images.fingerprints],
@@ -124,6 +127,15 @@ class Job:
             return Budget(deadline=max(self.deadline, soonest))
         return Budget(steps=self.options.steps or default_steps)
 
+    def learned_before(self) -> Indices:
+        """The images whose labels the starting model may have learned."""
+        if not (self.start and len(self.start.seen.labeled)):
+            return np.arange(0)
+        comparable = self.start.preprocessing == self.images.preprocessing
+        return np.flatnonzero(
+            np.isin(self.images.fingerprints, self.start.seen.labeled) | (not comparable)
+        )
+
     def unjudged_invariances(self) -> Invariances:
         """A mark is one wherever it lies, and whichever way it points."""
         marks = Invariances(flips="both", turns=True, colour=0.3, crop=1.0)
@@ -160,7 +172,7 @@ class Job:
     ) -> Model:
         """The finished model."""
         prints, labels, options = self.images.fingerprints, self.labels, self.options
-        seen = self.start.seen if isinstance(self.start, Model) else Seen()
+        seen = self.start.seen if self.start else Seen()
         given = {"seed": options.seed, "minutes": options.minutes, "method": options.method}
         model = Model(
             preprocessing=self.images.preprocessing,
@@ -175,10 +187,8 @@ class Job:
 
     def _network(self, notation: str, view: int) -> Network:
         bands = self.images.preprocessing.bands
-        if isinstance(self.start, Model):
-            return self.start.network
         if self.start:
-            return self.start.network(bands, self.options.size or plan.BACKBONE_SIZE)
+            return self.start.network
         with self.trainer.seeded("Network"):
             network = Network(notation, bands=bands, size=view)
         network.measure_inputs(self.views.sample().cpu())

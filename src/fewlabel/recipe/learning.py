@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 
 from fewlabel.engine.budget import Budget
-from fewlabel.methods.calibration import TYPICAL_SCALE, scale_for, surest
+from fewlabel.methods.calibration import TYPICAL_SCALE, scale_for
 from fewlabel.model import Head
 from fewlabel.recipe import plan
 from fewlabel.recipe.intake import Labels
 from fewlabel.recipe.stages import Stages
-from fewlabel.recipe.teacher import LEAST_POOL, Teacher, on_frozen, on_tuned
+from fewlabel.recipe.teacher import Teacher, on_frozen, on_tuned
 from fewlabel.views.windows import Indices
 
 _MOST_LABELS_FOR_HEADS, _LEAST_LABELS_FOR_HEADS = 6000, 500
 _TIME_FOR_POOL = 0.25  # at most, of the time left
 _POOL_FOR_HEAD = 0.2
-_TRUSTED = 0.7  # of the pool
+_LEAST_POOL = 50
 _PSEUDO_TO_TRUE = 3  # at most, in a batch
 
 
@@ -44,8 +44,12 @@ def learn(
     budget: Budget,
     *,
     pretrained: bool,
+    learned: Indices,
 ) -> Learned:
-    """Train `stages.network` on the `labels`, and on the other images as a teacher labels them."""
+    """Train `stages.network` on the `labels`, and on the other images as a teacher labels them.
+
+    The network has `learned` some images' labels already.
+    """
     known, pool, budget = _within_time(stages, labels, work.trials + pretrained, budget)
     both, count = np.concatenate([known.images, pool]), len(known.images)
     opinions, probe, steps = [], None, 0
@@ -71,13 +75,13 @@ def learn(
         opinions.append(on_tuned(trials, known))
     if work.trials == 1:
         probe, effort = (known, trials[0][1][:count]), effort / 2
-    teacher = Teacher.of(opinions, known) if opinions else None
+    teacher = Teacher.of(opinions, known, learned) if opinions else None
 
     stage, taught, emphasis = "Learning the labels", labels, None
     if teacher and len(pool):
-        sure = surest(teacher.pool, _TRUSTED)
+        sure, guesses = teacher.pseudo_labels()
         stage = "Learning the labels and pseudo-labels"
-        taught = labels.extended(pool[sure], teacher.pool.argmax(dim=1).numpy()[sure])
+        taught = labels.extended(pool[sure], guesses)
         emphasis = np.ones(len(taught.images))
         emphasis[: len(labels.images)] = max(1, len(sure) / (_PSEUDO_TO_TRUE * len(labels.images)))
     last = budget.after(steps)
@@ -107,7 +111,7 @@ def _within_time(
         known = labels if len(labels.images) <= count else labels.at_most(count, rng)
         pool = rng.permutation(np.setdiff1d(np.arange(len(stages.views.pixels)), labels.images))
     pool = pool[: int(np.clip(most, 0, stages.pace.pool))]
-    pool = pool if passes and len(pool) >= LEAST_POOL else pool[:0]
+    pool = pool if passes and len(pool) >= _LEAST_POOL else pool[:0]
     if budget.deadline:
         finishing = seconds * (len(known.images) + _for_head(len(pool)))
         budget = replace(budget, deadline=budget.deadline - min(finishing, seconds * most))
@@ -115,7 +119,7 @@ def _within_time(
 
 
 def _for_head(pool: int) -> int:
-    return min(pool, max(int(_POOL_FOR_HEAD * pool), 10 * LEAST_POOL))
+    return min(pool, max(int(_POOL_FOR_HEAD * pool), 10 * _LEAST_POOL))
 
 
 def _finished(
@@ -125,9 +129,9 @@ def _finished(
     pool, count = pool[: _for_head(len(pool))], len(known.images)
     features = stages.features(np.concatenate([known.images, pool]))
     if teacher and len(pool):
-        logits = teacher.pool[: len(pool)]
-        sure = surest(logits, _TRUSTED)
-        taught = known.extended(pool[sure], logits.argmax(dim=1).numpy()[sure])
+        logits, (sure, guesses) = teacher.pool[: len(pool)], teacher.pseudo_labels()
+        sure, guesses = sure[sure < len(pool)], guesses[sure < len(pool)]
+        taught = known.extended(pool[sure], guesses)
         ridge = taught.ridge(torch.cat([features[:count], features[count:][sure]]))
         confidence = float(logits.softmax(dim=1).amax(dim=1).mean())
         scale = scale_for(ridge.scores(features[count:]), confidence)

@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from fewlabel.estimate import LEAST_LABELS
 from fewlabel.views import Transformations
 from fewlabel.views.transformations import Factors
 
@@ -102,22 +101,21 @@ class Work:
     last_steps: int
 
     @classmethod
-    def of(cls, pace: Pace, labels: int, pool: int, effort: float, *, trials: bool) -> Self:
+    def of(cls, pace: Pace, groups: np.ndarray, pool: int, effort: float, *, trials: bool) -> Self:
+        """`groups` has each label's group."""
+        labels, sizes = len(groups), np.unique(groups, return_counts=True)[1]
         alone = pace.steps[1] if pace.steps else int(np.clip(6 * labels * effort, 300, 4000))
         pseudo = 0 if pace.steps else pool // 6
-        if trials and labels >= _FOLDS * _LABELS_A_FOLD:
+        if trials and labels >= _FOLDS * _LABELS_A_FOLD and sizes.max() <= _LABELS_A_FOLD / 10:
             # One fold tells enough. Its network is then trained on, so none of its time is lost.
             return cls(labels // _LABELS_A_FOLD, 1, alone, max(alone // 4, pseudo))
-        return cls(_FOLDS, _FOLDS * trials, max(alone // 4, 150), max(alone, pseudo))
+        return cls(
+            _FOLDS, min(_FOLDS, len(sizes)) * trials, max(alone // 4, 150), max(alone, pseudo)
+        )
 
     @property
     def steps(self) -> int:
         return self.trials * self.trial_steps + self.last_steps
-
-
-def enough_to_tell(counts: np.ndarray) -> bool:
-    """Whether classes with these counts of labels can tell an accuracy."""
-    return bool(np.quantile(counts, 0.5, method="lower") >= LEAST_LABELS)
 
 
 def shifted(changes: Transformations) -> Transformations:

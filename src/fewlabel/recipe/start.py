@@ -9,11 +9,13 @@ from pathlib import Path
 
 import torch
 
+from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.errors import FewlabelError
 from fewlabel.model import Model
 from fewlabel.model_folder import load_model
 from fewlabel.nets import backbone
 from fewlabel.nets.network import Network
+from fewlabel.options import Options
 
 _EXAMPLE = "timm/vit_small_patch14_dinov2.lvd142m"
 
@@ -25,17 +27,30 @@ class Pretrained:
     source: str
     architecture: str
 
-    def network(self, bands: int, size: int) -> Network:
-        with _loading(self.source):
-            network = Network(backbone.PREFIX + self.architecture, bands=bands, size=size)
+    def model(self, rule: Preprocessing, size: int) -> Model:
+        """It sees the images of `rule` at `size`."""
+        with _loading(self.source, f" at --size {size}"):
+            network = Network(backbone.PREFIX + self.architecture, bands=rule.bands, size=size)
             assert network.backbone
             network.backbone.load(self.source)
-        return network
+            with torch.no_grad():
+                network.eval()(torch.zeros(1, rule.bands, size, size))
+        return Model(preprocessing=rule, network=network)
 
 
-def start_from(init: str | os.PathLike[str] | None) -> Model | Pretrained | None:
-    if not init:
-        return None
+def start_from(options: Options) -> Model | Pretrained | None:
+    if (options.network or "").startswith(backbone.PREFIX):
+        raise FewlabelError("As a network, a backbone would have no weights. Give it as --init.")
+    start = _named(options.init) if options.init else None
+    saved = start.network.backbone if isinstance(start, Model) else None
+    if (saved or isinstance(start, Pretrained)) and options.method == "marks":
+        raise FewlabelError("A backbone cannot learn from marks. Leave out --init or --method.")
+    if saved and options.size not in (None, saved.size):
+        raise FewlabelError(f"That model's backbone sees {saved.size} px. Leave out --size.")
+    return start
+
+
+def _named(init: str | os.PathLike[str]) -> Model | Pretrained:
     folder, name = Path(init).expanduser(), os.fspath(init)
     if (folder / "config.json").is_file():
         if not (folder / "model.safetensors").is_file():
@@ -51,7 +66,7 @@ def start_from(init: str | os.PathLike[str] | None) -> Model | Pretrained | None
 
 
 @contextmanager
-def _loading(source: str) -> Iterator[None]:
+def _loading(source: str, how: str = "") -> Iterator[None]:
     try:
         with torch.random.fork_rng([]):
             yield
@@ -59,5 +74,5 @@ def _loading(source: str) -> Iterator[None]:
         reason = " ".join(f"{type(error).__name__}: {error}".split())[:300]
         raise FewlabelError(
             f"{source.partition(':')[2]} is neither a fewlabel model's folder nor a backbone that "
-            f"timm can load here ({reason}). A backbone's name is like {_EXAMPLE}."
+            f"timm can load{how} ({reason}). A backbone's name is like {_EXAMPLE}."
         ) from error

@@ -4,19 +4,20 @@ The blend estimates the accuracy, gives pseudo-labels to unlabeled images, and s
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fewlabel.estimate import Estimate, weights_against_selection
-from fewlabel.methods.calibration import TYPICAL_SCALE, blend, margins
+from fewlabel.estimate import Estimate, enough_to_tell, weights_against_selection
+from fewlabel.methods.calibration import TYPICAL_SCALE, blend, margins, surest
 from fewlabel.methods.neighbours import smoothed
 from fewlabel.recipe.intake import Labels
+from fewlabel.views.windows import Indices
 
-LEAST_POOL = 50
+_TRUSTED = 0.7  # of the pool
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def on_tuned(trials: Sequence[tuple[np.ndarray, Tensor]], labels: Labels) -> Opi
 
 @dataclass(frozen=True)
 class Teacher:
-    """`held_out` has logits for the `labels` that every opinion held out, and `pool` for the pool.
+    """`held_out` has logits for the `labels` that it can be scored on, and `pool` for the pool.
 
     `scale` is what takes one opinion's scores to such logits.
     """
@@ -61,21 +62,29 @@ class Teacher:
     scale: float
 
     @classmethod
-    def of(cls, opinions: Sequence[Opinion], labels: Labels) -> Self:
+    def of(cls, opinions: Sequence[Opinion], labels: Labels, learned: Indices) -> Self:
+        """The network began with the labels of the images in `learned`, so those cannot tell."""
         held_out = torch.stack([opinion.held_out for opinion in opinions], dim=2)
         scored = held_out.isfinite().all(dim=(1, 2)).numpy()
-        # A class with all its labels in one group is unknown to whoever holds that group out.
-        pairs = np.unique(np.stack([labels.indices, labels.groups]), axis=1)
-        telling = scored & (np.bincount(pairs[0]) > 1)[labels.indices]
+        rows = np.flatnonzero(scored & labels.can_be_held_out & ~np.isin(labels.images, learned))
         weights = torch.full((len(opinions),), TYPICAL_SCALE / len(opinions), dtype=torch.float64)
-        if telling.any():
-            weights = blend(held_out[telling], labels.indices[telling])
+        if len(rows):
+            weights = blend(held_out[rows], labels.indices[rows])
         pool = torch.stack([opinion.pool for opinion in opinions], dim=2) @ weights
-        return cls(labels[scored], held_out[scored] @ weights, pool, float(weights.sum()))
+        return cls(labels[rows], held_out[rows] @ weights, pool, float(weights.sum()))
 
-    def estimate(self) -> Estimate:
-        right = self.held_out.argmax(dim=1).numpy() == self.labels.indices
-        weights = weights_against_selection(
-            *(margins(x).numpy() for x in (self.held_out, self.pool))
-        )
-        return Estimate.of(right, self.labels.indices, self.labels.groups, weights)
+    def pseudo_labels(self) -> tuple[Indices, Indices]:
+        """The places in the pool of the images that it is surest of, and their classes."""
+        rows = surest(self.pool, _TRUSTED)
+        return rows, self.pool.argmax(dim=1).numpy()[rows]
+
+    def estimate(self, counts: np.ndarray) -> Estimate | None:
+        """For classes with these `counts` of labels in all. None if too few were held out."""
+        labels, own = self.labels, self.labels.counts
+        if not enough_to_tell(own):
+            return None
+        right = self.held_out.argmax(dim=1).numpy() == labels.indices
+        hard = weights_against_selection(*(margins(x).numpy() for x in (self.held_out, self.pool)))
+        weights = hard * counts[labels.indices] / own[labels.indices]
+        estimate = Estimate.of(right, labels.indices, labels.groups, weights)
+        return replace(estimate, reweighted=bool(np.ptp(hard)))

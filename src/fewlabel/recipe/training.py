@@ -8,8 +8,8 @@ import torch
 
 from fewlabel.data.images import Entry
 from fewlabel.engine.journal import journal_for
-from fewlabel.errors import FewlabelError
-from fewlabel.estimate import TOO_FEW
+from fewlabel.errors import FewlabelError, some
+from fewlabel.estimate import TOO_FEW, Estimate, enough_to_tell
 from fewlabel.model_folder import check_destination, run_that_saved, save_model
 from fewlabel.options import Options
 from fewlabel.progress import Reporter
@@ -20,6 +20,7 @@ from fewlabel.recipe.job import Job
 from fewlabel.recipe.learning import learn
 from fewlabel.recipe.stages import Stages
 from fewlabel.recipe.survey import surveyed
+from fewlabel.recipe.teacher import Teacher
 from fewlabel.views import Transformations, Windows
 
 _EXAMPLES, _VIEWS_OF_EACH = 4, 8
@@ -87,17 +88,15 @@ def _fit(job: Job) -> Trained:
     # Pretraining may well miss classes that are too subtle for the judge of invariances.
     gentle = pretrained and survey.judged and not stages.network.backbone
     effort = plan.label_effort(labeled, survey.invariances.crop) if gentle else 1.0
-    enough = plan.enough_to_tell(np.bincount(labels.indices)) and len(set(labels.groups)) > 1
     pool = min(count - labeled, stages.pace.pool)
-    trials = enough and not stages.network.backbone
-    work = plan.Work.of(stages.pace, labeled, pool, effort, trials=trials)
-    work = replace(work, trials=min(work.trials, len(set(labels.groups))))
+    trials = enough_to_tell(labels[labels.can_be_held_out].counts) and not stages.network.backbone
+    work = plan.Work.of(stages.pace, labels.groups, pool, effort, trials=trials)
 
     budget = job.budget(survey.steps + first + work.steps).after(survey.steps)
     steps = stages.pretrain(budget.first(first / (first + work.steps))) if first else 0
-    learned = learn(stages, labels, work, effort, budget.after(steps), pretrained=pretrained)
-    estimate = learned.teacher.estimate() if enough and learned.teacher else None
-    job.trainer.reporter.say(str(estimate or TOO_FEW))
+    budget, before = budget.after(steps), job.learned_before()
+    learned = learn(stages, labels, work, effort, budget, pretrained=pretrained, learned=before)
+    estimate = _estimate(learned.teacher, labels, job.trainer.reporter)
     settings = {
         "alpha": job.options.alpha,
         "dropout": job.options.dropout,
@@ -115,6 +114,15 @@ def _fit(job: Job) -> Trained:
         curves=job.trainer.curves,
     )
     return Trained(job.model(stages.network, learned.head, survey.invariances, settings), findings)
+
+
+def _estimate(teacher: Teacher | None, labels: Labels, reporter: Reporter) -> Estimate | None:
+    estimate = teacher.estimate(labels.counts) if teacher else None
+    reporter.say(str(estimate or TOO_FEW))
+    if teacher and estimate and not teacher.labels.counts.all():
+        names = some(repr(labels.classes[c]) for c in np.flatnonzero(teacher.labels.counts == 0))
+        reporter.warn(f"The estimate leaves out {names}, of which no label could be held out.")
+    return estimate
 
 
 def _examples(stages: Stages, labels: Labels) -> np.ndarray:

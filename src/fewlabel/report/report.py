@@ -74,8 +74,9 @@ def write_fit_report(file: Path, model: Model, findings: Findings) -> None:
     held_out = np.flatnonzero(np.isin(labels.images, teacher.labels.images if teacher else []))
     if teacher:
         logits[held_out] = teacher.held_out
-    entries = [findings.entries[row] for row in labels.images]
-    checked = _Checked(entries, labels.indices, logits.softmax(dim=1).numpy())
+    rows = np.flatnonzero(labels.can_be_held_out)
+    entries = [findings.entries[row] for row in labels.images[rows]]
+    checked = _Checked(entries, labels.indices[rows], logits[rows].softmax(dim=1).numpy())
     confusion = np.zeros((len(labels.classes),) * 2, int)
     np.add.at(confusion, (labels.indices[held_out], logits.argmax(dim=1).numpy()[held_out]), 1)
 

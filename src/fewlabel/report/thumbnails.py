@@ -9,13 +9,14 @@ from PIL import Image
 
 from fewlabel.data.decode import decode_whole, resized
 from fewlabel.data.images import Entry, Pixels
+from fewlabel.errors import FewlabelError
 
 _DARKEST, _BRIGHTEST = 0.1, 99.9  # percentiles
 
 
 def thumbnails(entries: Sequence[Entry], side: int, stack: str | None) -> list[str]:
     """Each image as a data URL, in its own proportions, and no larger than `side`."""
-    return data_urls([_shrunk(decode_whole(entry.source, side, stack), side) for entry in entries])
+    return data_urls([_shrunk(entry, side, stack) for entry in entries])
 
 
 def data_urls(images: Sequence[Pixels]) -> list[str]:
@@ -28,7 +29,11 @@ def data_urls(images: Sequence[Pixels]) -> list[str]:
     return [_data_url(image.astype(np.uint8)) for image in shown]
 
 
-def _shrunk(image: Pixels, side: int) -> Pixels:
+def _shrunk(entry: Entry, side: int, stack: str | None) -> Pixels:
+    try:
+        image = decode_whole(entry.source, side, stack)
+    except FewlabelError:  # it was moved since it was first read; its name still shows
+        return np.zeros((1, 1, 1), np.uint8)
     scale = min(1, side / max(image.shape[:2]))
     return resized(image, *(max(1, round(scale * length)) for length in image.shape[:2]))
 
