@@ -95,7 +95,7 @@ def test_a_class_in_one_group_is_named_and_not_counted_as_wrong(capsys):
 
 
 def test_large_groups_get_every_trial():
-    pace, rows = plan.Pace.usual(32, 0.8), np.arange(2100)
+    pace, rows = plan.Pace.usual(32, 0.8, 0.5), np.arange(2100)
     assert [plan.Work.of(pace, g, 0, 1, trials=True).trials for g in (rows, rows % 6)] == [1, 3]
 
 

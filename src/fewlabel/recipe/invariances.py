@@ -29,7 +29,7 @@ _GRID = 4  # coarse enough for a few labels, fine enough to tell up from down
 _FLIP_COST, _COLOUR_COST, _CROP_COST = 0.22, 0.12, 0.25
 _CLASS_EVIDENCE = 5.0
 _LEAST_SKILL = 0.25
-_COLOURS = (1.0, 0.7, 0.5, 0.3, 0.15)
+_COLOURS = (0.7, 0.5, 0.3, 0.15)
 
 
 @dataclass(frozen=True, kw_only=True)

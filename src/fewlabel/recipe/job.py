@@ -146,7 +146,7 @@ class Job:
         options, rule = self.options, self.images.preprocessing
         invariances = invariances.overridden_by(options)
         pace, notation = (
-            plan.Pace.usual(rule.size, invariances.crop),
+            plan.Pace.usual(rule.size, invariances.crop, invariances.colour),
             plan.default_network(rule.size),
         )
         if options.method == "marks":

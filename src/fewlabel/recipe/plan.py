@@ -26,6 +26,8 @@ MOST_SURROGATE_CLASSES = 2000  # more are each seen too rarely in a few minutes
 MARKS_NETWORK = "Std-C7(S2P3)@16-BN-C3(S2P1)@32-BN-C3(S2P1)@48-BN-C3(S1P1)@16-BN-MPS(S1)"
 MARKS_STEPS = 1200
 
+_LEAST_VIEW = 24
+PRETRAINING_COST = 2.0  # the time of one of its steps, in those with labels
 _FOLDS, _LABELS_A_FOLD = 3, 500
 
 
@@ -40,11 +42,15 @@ def default_network(size: int) -> str:
 
 @dataclass(frozen=True)
 class Crops:
-    """A batch of views of `view` pixels, each showing these `shares` of an image's side."""
+    """A batch of views of `view` pixels, each showing these `shares` of an image's side.
+
+    `tone` is the strength, from 0 to 1, of further changes to contrast and saturation.
+    """
 
     batch: int
     view: int
     shares: Factors
+    tone: float = 0.0
 
     @classmethod
     def at_scale(cls, batch: int, view: int, size: int) -> Self:
@@ -52,7 +58,9 @@ class Crops:
         return cls(batch, view, (0.75 * view / size, min(1.4 * view / size, 1.1)))
 
     def added_to(self, changes: Transformations) -> Transformations:
-        return replace(changes, crop=self.shares, stretch=(0.8, 1.25), rotation=10.0)
+        changes = replace(changes, crop=self.shares, stretch=(0.8, 1.25), rotation=10.0)
+        power, grey = (2**-self.tone, 2**self.tone), max(changes.grey, self.tone / 5)
+        return replace(changes, power=power, grey=grey)
 
 
 @dataclass(frozen=True)
@@ -68,13 +76,17 @@ class Pace:
     steps: tuple[int, int] | None = None
 
     @classmethod
-    def usual(cls, size: int, crop: float) -> Self:
+    def usual(cls, size: int, crop: float, colour: float) -> Self:
         """Small views teach more in a second than whole images, and in a texture still smaller."""
-        least, share = (16, 1 / 3) if crop <= TEXTURE_CROP else (20, 1 / 2)
-        small = min(size, max(least, 4 * round(share * size / 4)))
-        large = min(size, max(24, 4 * round(crop * size / 4)))
+
+        def view(share: float) -> int:
+            return min(size, max(_LEAST_VIEW, 4 * round(share * size / 4)))
+
+        small = view(1 / 3 if crop <= TEXTURE_CROP else 1 / 2)
+        shares = 0.58 * small / size, min(1.3 * small / size, 1.05)
+        tone = min(1, 3 * colour**3) if colour > 0.3 else 0  # only where colour says little
         pool = int(POOL * min(1, LARGEST_SIZE / size) ** 2)
-        return cls(Crops.at_scale(256, small, size), Crops.at_scale(64, large, size), pool)
+        return cls(Crops(256, small, shares, tone), Crops.at_scale(64, view(crop), size), pool)
 
     @classmethod
     def for_marks(cls, size: int) -> Self:
@@ -88,7 +100,7 @@ class Pace:
         return cls(Crops(32, size, (0.5, 1.0)), labels, BACKBONE_POOL, (80, 150))
 
     def pretraining_steps(self, images: int) -> int:
-        return self.steps[0] if self.steps else int(np.clip(images // 2, 200, 6500))
+        return self.steps[0] if self.steps else int(np.clip(images // 3, 200, 4000))
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,8 @@ def _fit(job: Job) -> Trained:
     work = plan.Work.of(stages.pace, labels.groups, pool, effort, trials=trials)
 
     budget = job.budget(survey.steps + first + work.steps).after(survey.steps)
-    steps = stages.pretrain(budget.first(first / (first + work.steps))) if first else 0
+    weight = first * (plan.PRETRAINING_COST if budget.deadline else 1)
+    steps = stages.pretrain(budget.first(weight / (weight + work.steps))) if first else 0
     budget, before = budget.after(steps), job.learned_before()
     learned = learn(stages, labels, work, effort, budget, pretrained=pretrained, learned=before)
     estimate = _estimate(learned.teacher, labels, job.trainer.reporter)
