@@ -145,6 +145,8 @@ class Job:
         """The stages, and their invariances: the user's options over those given."""
         options, rule = self.options, self.images.preprocessing
         invariances = invariances.overridden_by(options)
+        colour = max(invariances.colour, plan.LEAST_PRETRAINING_COLOUR)
+        pretraining = replace(invariances, colour=colour).overridden_by(options).transformations()
         pace, notation = (
             plan.Pace.usual(rule.size, invariances.crop, invariances.colour),
             plan.default_network(rule.size),
@@ -156,7 +158,7 @@ class Job:
             pace = plan.Pace.for_backbone(rule.size, invariances.crop)
         views = replace(self.views, changes=invariances.transformations())
         network.to(self.trainer.hardware.device)
-        return Stages(self.trainer, network, views, options, pace), invariances
+        return Stages(self.trainer, network, views, options, pace, pretraining), invariances
 
     def announce(self, invariances: Invariances) -> None:
         reporter, size = self.trainer.reporter, self.images.preprocessing.size

@@ -5,13 +5,15 @@ from typing import Self
 
 import numpy as np
 
-from fewlabel.views import Transformations
+from fewlabel.views import Transformations, Views
 from fewlabel.views.transformations import Factors
 
 LARGEST_SIZE, _SMALLEST_SIZE = 48, 16
 MARKS_SIZES = range(96, 385)
 BACKBONE_SIZE = 224
 TEXTURE_CROP = 0.5
+# With less, pretraining tells images apart by their mean colour, and learns little else.
+LEAST_PRETRAINING_COLOUR = 0.3
 
 # The most unlabeled images that are given pseudo-labels.
 POOL, MARKS_POOL, BACKBONE_POOL = 12_000, 1000, 3000
@@ -57,10 +59,10 @@ class Crops:
         """They show things at about the scale that prediction sees them at."""
         return cls(batch, view, (0.75 * view / size, min(1.4 * view / size, 1.1)))
 
-    def added_to(self, changes: Transformations) -> Transformations:
-        changes = replace(changes, crop=self.shares, stretch=(0.8, 1.25), rotation=10.0)
-        power, grey = (2**-self.tone, 2**self.tone), max(changes.grey, self.tone / 5)
-        return replace(changes, power=power, grey=grey)
+    def of(self, views: Views) -> Views:
+        power, grey = (2**-self.tone, 2**self.tone), max(views.changes.grey, self.tone / 5)
+        changes = replace(views.changes, crop=self.shares, stretch=(0.8, 1.25), rotation=10.0)
+        return replace(views, size=self.view, changes=replace(changes, power=power, grey=grey))
 
 
 @dataclass(frozen=True)

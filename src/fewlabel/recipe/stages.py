@@ -23,7 +23,7 @@ from fewlabel.nets.network import Network
 from fewlabel.options import Options
 from fewlabel.recipe import plan
 from fewlabel.recipe.intake import Labels
-from fewlabel.views import Views, Windows, scaled_batches, seed_patches, take
+from fewlabel.views import Transformations, Views, Windows, scaled_batches, seed_patches, take
 from fewlabel.views.windows import Indices
 
 _VALUES_FOR_STATISTICS, _LEAST_FOR_STATISTICS = 1000 * 48**2, 100
@@ -32,31 +32,35 @@ _IMAGES_AT_A_TIME = 2000
 
 @dataclass(frozen=True)
 class Stages:
-    """Trains `network` in place. Each stage adds its own crops to `views`, and takes its steps."""
+    """Trains `network` in place. Each stage adds its own crops to `views`, and takes its steps.
+
+    Pretraining's views have `pretraining_changes` in place of their own.
+    """
 
     trainer: Trainer
     network: Network
     views: Views
     options: Options
     pace: plan.Pace
+    pretraining_changes: Transformations
 
     def pretrain(self, budget: Budget) -> int:
         count, crops = len(self.views.pixels), self.pace.pretraining
-        stage, objective = "Pretraining", nn.Module()
+        stage, whole = "Pretraining", replace(self.views, changes=self.pretraining_changes)
+        objective: nn.Module
         with self.trainer.seeded("Seeds") as rng:
             if self.options.method == "surrogate":
                 share = crops.view / self.views.rule.size
                 sides = [window / 32 * share for window in plan.SEED_WINDOWS]
                 classes = min(count, plan.MOST_SURROGATE_CLASSES)
                 seeds = seed_patches(self.views.pixels, classes, sides, rng)
-                changes = plan.shifted(self.views.changes)
-                views = replace(self.views, size=crops.view, changes=changes)
+                views = replace(whole, size=crops.view, changes=plan.shifted(whole.changes))
                 objective = SurrogateClasses(self.network, views, seeds, batch=crops.batch)
             elif self.options.method == "marks":
                 stage = "Pretraining on drawn marks"
-                objective = DrawnMarks(self.network, self.cropped(crops), batch=crops.batch)
+                objective = DrawnMarks(self.network, crops.of(whole), batch=crops.batch)
             else:
-                seeds, views = Windows.whole(np.arange(count)), self.cropped(crops)
+                seeds, views = Windows.whole(np.arange(count)), crops.of(whole)
                 objective = ContrastedViews(self.network, views, seeds, batch=crops.batch)
         steps = self._train(stage, objective, 1.0, budget)
         self._measure_statistics(np.arange(count))
@@ -83,7 +87,7 @@ class Stages:
         objective = Supervised(
             nn.Sequential(self.network, head),
             DisturbLabelLoss(self.options.alpha),
-            self.cropped(crops),
+            crops.of(self.views),
             labels.images,
             labels.indices,
             batch=crops.batch * (1 if emphasis is None or self.pace.steps else 2),
@@ -100,9 +104,6 @@ class Stages:
             features = outputs_of(self.network, take(self.views.pixels, images), self.views.rule)
         check_finite("Training", [features])
         return features.float()
-
-    def cropped(self, crops: plan.Crops) -> Views:
-        return replace(self.views, size=crops.view, changes=crops.added_to(self.views.changes))
 
     def _measure_statistics(self, images: Indices) -> None:
         """The normalisation was measured on crops, and prediction sees whole images."""

@@ -127,7 +127,7 @@ def _estimate(teacher: Teacher | None, labels: Labels, reporter: Reporter) -> Es
 
 
 def _examples(stages: Stages, labels: Labels) -> np.ndarray:
-    views = stages.cropped(stages.pace.labels)
+    views = stages.pace.labels.of(stages.views)
     with stages.trainer.seeded("Examples") as rng:
         images = labels.at_most(_EXAMPLES, rng).images[:_EXAMPLES]
         plain = replace(views, changes=Transformations())
