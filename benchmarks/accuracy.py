@@ -25,7 +25,7 @@ VALIDATION_IMAGES, CONFIDENCE_BINS = 2000, 10
 
 
 def table(path, entries):
-    write_table(path, ("path", "label"), ((entry.name, entry.label) for entry in entries))
+    write_table(path, ("path", "label"), ((entry.name, entry.label or "") for entry in entries))
     return path
 
 

@@ -10,6 +10,8 @@ from torch.nn import functional
 from fewlabel.errors import FewlabelError
 
 PREFIX = "timm:"
+# Of the weight tensors. Adapting the early ones to a few images is slower, and can ruin them.
+_FROZEN = 0.58
 
 
 class Backbone(nn.Module):
@@ -27,6 +29,11 @@ class Backbone(nn.Module):
         self.mean = nn.Buffer(torch.zeros(bands, 1, 1))
         self.deviation = nn.Buffer(torch.ones(bands, 1, 1))
         self.width = getattr(self.model, "head_hidden_size", self.model.num_features)
+        weights = [*self.model.parameters()]
+        # The first filters were made for three bands, and must learn to tell more apart.
+        first = next((weight for weight in weights if weight.ndim == 4 and bands > 3), None)
+        for weight in weights[: int(_FROZEN * len(weights))]:
+            weight.requires_grad = weight is first
 
     def load(self, source: str) -> None:
         """Take the weights and the scaling of this source, as `timm.create_model` names it."""

@@ -14,13 +14,14 @@ from fewlabel.model import Head
 from fewlabel.recipe import plan
 from fewlabel.recipe.intake import Labels
 from fewlabel.recipe.stages import Stages
-from fewlabel.recipe.teacher import Teacher, on_frozen, on_tuned
+from fewlabel.recipe.teacher import Opinion, Teacher, on_frozen, on_tuned
 from fewlabel.views.windows import Indices
 
 _MOST_LABELS_FOR_HEADS, _LEAST_LABELS_FOR_HEADS = 6000, 500
 _TIME_FOR_POOL = 0.25  # at most, of the time left
 _POOL_FOR_HEAD = 0.2
 _LEAST_POOL = 50
+_GENTLE_EFFORT, _GENTLE_STEPS = 0.05, 300
 _PSEUDO_TO_TRUE = 3  # at most, in a batch
 
 
@@ -78,15 +79,25 @@ def learn(
     teacher = Teacher.of(opinions, known, learned) if opinions else None
 
     stage, taught, emphasis = "Learning the labels", labels, None
+    may_keep = pretrained and work.trials != 1 and not stages.network.backbone
     if teacher and len(pool):
         sure, guesses = teacher.pseudo_labels()
         stage = "Learning the labels and pseudo-labels"
         taught = labels.extended(pool[sure], guesses)
         emphasis = np.ones(len(taught.images))
         emphasis[: len(labels.images)] = max(1, len(sure) / (_PSEUDO_TO_TRUE * len(labels.images)))
+    elif may_keep and _frozen_suffice(opinions, known):
+        effort = _GENTLE_EFFORT
+        if not (stages.options.steps or budget.deadline):
+            budget = Budget(steps=steps + _GENTLE_STEPS)
     last = budget.after(steps)
     steps += stages.learn_labels(stage, taught, effort, last, probe=probe, emphasis=emphasis)
     return _finished(stages, known, pool, teacher, steps)
+
+
+def _frozen_suffice(opinions: list[Opinion], labels: Labels) -> bool:
+    """Whether no trial beat the frozen features, which hard training on few labels would spoil."""
+    return opinions[0].right(labels) >= opinions[-1].right(labels)
 
 
 def _within_time(

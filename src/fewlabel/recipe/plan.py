@@ -99,7 +99,7 @@ class Pace:
     @classmethod
     def for_backbone(cls, size: int, crop: float) -> Self:
         labels = Crops(16, size, (min(crop + 0.1, 1), 1.0))
-        return cls(Crops(32, size, (0.5, 1.0)), labels, BACKBONE_POOL, (80, 150))
+        return cls(Crops(32, size, (0.5, 1.0)), labels, BACKBONE_POOL, (100, 200))
 
     def pretraining_steps(self, images: int) -> int:
         return self.steps[0] if self.steps else int(np.clip(images // 3, 200, 4000))

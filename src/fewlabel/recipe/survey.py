@@ -10,6 +10,7 @@ from fewlabel.recipe.stages import Stages
 
 _LABELS_FOR_JUDGING = 500
 _MOST_LABELS_FOR_MARKS = 3000  # at the large size, more would fill the memory
+_MOST_CLASSES_FOR_MARKS = 10
 _SKILL_THAT_SUFFICES, _LEAD_FOR_MARKS = 0.6, 0.1
 _SHARE_FOR_MARKS = 0.2  # at most, of the budget
 
@@ -40,6 +41,7 @@ def surveyed(job: Job) -> Survey:
     free = not (options.method or options.network or job.start)
     large = (options.size or job.side) >= plan.MARKS_SIZES.start
     few = len(job.labels.images) <= _MOST_LABELS_FOR_MARKS
+    few = few and len(job.labels.classes) <= _MOST_CLASSES_FOR_MARKS
     if not (free and large and few and skill.mean < _SKILL_THAT_SUFFICES):
         return usual
 

@@ -27,6 +27,9 @@ class Opinion:
     held_out: Tensor
     pool: Tensor
 
+    def right(self, labels: Labels) -> int:
+        return int((self.held_out.argmax(dim=1).numpy() == labels.indices).sum())
+
 
 def on_frozen(features: Tensor, labels: Labels) -> list[Opinion]:
     """From `features` that no label has shaped: those of the labeled images, then of the pool."""
