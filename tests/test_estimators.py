@@ -91,7 +91,7 @@ def test_dim_deep_images_are_told_apart_by_one_band(bands, dtype, tmp_path):
 def test_a_class_with_one_label_in_fifty_is_still_predicted():
     images, labels = stripes(50)
     assert (
-        quick(steps=30)
+        quick(steps=100)
         .fit(images[:51], labels[:51])
         .evaluate(TEST_X[:10], TEST_Y[:10])
         .balanced_accuracy

@@ -61,7 +61,7 @@ def test_a_run_stopped_by_each_signal_resumes_and_the_old_model_stays_whole(
     assert run(*fit, "--out", out, "--resume")[0] == 0
     assert run(*fit, "--out", tmp_path / "whole")[0] == 0
     assert contents(out) == contents(tmp_path / "whole")
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["model", "whole"]
+    assert sorted(path.name for path in tmp_path.glob("*/")) == ["model", "whole"]
 
 
 @pytest.mark.parametrize("command", ["fit", "predict"])

@@ -24,7 +24,7 @@ INDICES = np.arange(6) // 2
 
 def read(source, purpose="train", **columns):
     entries = find_labeled(source, None, purpose, QUIET, Reading(**columns))
-    images = read_for_training(entries, 16, None, QUIET)
+    images, _ = read_for_training(entries, QUIET, size=16)
     assert np.array_equal(images.pixels, X)
     return [entry.label for entry in images.entries]
 
@@ -111,7 +111,7 @@ def test_array_files(tmp_path):
 def test_copies_and_groups_are_joined_into_one_side_of_any_split(capsys):
     groups = ["p1", "P1", None, "p2", None, None]
     entries = find_training_data(X[[0, 1, 1, 3, 4, 5]], Y, None, QUIET, groups=groups)
-    labels = Labels.found_in(read_for_training(entries, 16, None, QUIET), QUIET)
+    labels = Labels.found_in(read_for_training(entries, QUIET, size=16)[0], QUIET)
     assert labels.groups.tolist() == [0, 0, 0, 1, 2, 3]
     assert "labels in images[1] (across) and images[2] (down)" in capsys.readouterr().err
 

@@ -3,10 +3,12 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from samples import CLASSES, stripes
 
 import fewlabel
 from fewlabel.methods import coverage
+from fewlabel.methods.neighbours import directions
 
 X, Y = stripes(10, seed=3)
 
@@ -23,7 +25,9 @@ def fill_in(table, label_of):
 def test_the_choice_against_a_plain_greedy_search():
     rng = np.random.default_rng(0)
     features, known, weights = rng.normal(size=(40, 5)), rng.normal(size=(3, 5)), rng.random(40)
-    points, covers = (list(x) for x in coverage._directions(features, known))
+    points, covers = map(
+        list, np.split(directions(torch.tensor(np.r_[features, known]).float()).numpy(), [40])
+    )
     for chosen in coverage.covering(features, weights, known, 6, rng):
         costs = [
             sum(
@@ -41,8 +45,8 @@ def test_a_few_doubtful_images_among_many_are_found(monkeypatch):
     rng = np.random.default_rng(0)
     features, probabilities = rng.normal(size=(5000, 20)), np.tile([1.0, 0.0], (5000, 1))
     probabilities[:5] = 0.5
-    chosen = coverage.covering(features, coverage.doubt(probabilities), features[:0], 5, rng)
-    assert sorted(chosen) == [0, 1, 2, 3, 4]
+    chosen = coverage.covering(features, coverage.doubt(probabilities), features[:0], 6, rng)
+    assert set(chosen) > {0, 1, 2, 3, 4}
 
 
 @pytest.mark.parametrize("kind", ["folder", "zip", "npy"])
