@@ -25,7 +25,7 @@ from fewlabel.report.thumbnails import data_urls, thumbnails
 
 _SUSPECTS, _THUMBNAIL = 75, 128
 _MOST_LISTED = 200
-_LEAST_ON_MAP, _MOST_ON_MAP, _STEPS_A_POINT = 100, 1000, 8  # so that it takes little of a run
+_LEAST_ON_MAP, _MOST_ON_MAP, _STEPS_A_POINT = 250, 1000, 6  # so that it takes little of a run
 # How the files that fewlabel may replace begin.
 _OPENINGS = (b'<!doctype html>\n<meta name="generator" content="fewlabel report">', b'{"stage": ')
 
