@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import get_scorer
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 
 import fewlabel
@@ -118,6 +118,7 @@ def test_a_classifier_starts_from_a_pretrained_model(tmp_path):
 def test_the_estimators_work_in_scikit_learn():
     assert clone(quick(alpha=0.3)).alpha == 0.3
     assert cross_val_score(quick(steps=20), X, Y, cv=2).min() > 0.9
+    assert GridSearchCV(quick(), {"alpha": np.array([0, 0.1])}, cv=2).fit(X, Y).best_score_ > 0.5
     pipeline = make_pipeline(Embedder(steps=10, verbose=False), LogisticRegression())
     assert pipeline.fit(X, Y).score(TEST_X, TEST_Y) > 0.9
     with pytest.raises(NotFittedError):
