@@ -1,7 +1,6 @@
 """Pretraining for small defects: draw faint marks on the images, and learn where they are.
 
-After the scars of CutPaste (Li et al., arXiv 2104.04015). From whole-image labels alone, a network
-rarely finds a mark that covers a thousandth of the image.
+From whole-image labels alone, a network rarely finds a mark that covers a thousandth of the image.
 """
 
 import numpy as np

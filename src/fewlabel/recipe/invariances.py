@@ -109,7 +109,7 @@ def judged(
 
     def harmless(changed: Tensor, most_cost: float) -> bool:
         cost = skill.each - skill_on(changed.cpu()).each
-        counts = np.bincount(labels.indices)
+        counts = labels.counts
         by_class = np.bincount(labels.indices, cost) / counts
         # Two classes among many, such as 6 and 9, may be all that depend on a change.
         hurt = (by_class > _CLASS_EVIDENCE * cost.std() / counts**0.5) & (by_class > 2 * most_cost)

@@ -147,10 +147,8 @@ class Job:
         invariances = invariances.overridden_by(options)
         colour = max(invariances.colour, plan.LEAST_PRETRAINING_COLOUR)
         pretraining = replace(invariances, colour=colour).overridden_by(options).transformations()
-        pace, notation = (
-            plan.Pace.usual(rule.size, invariances.crop, invariances.colour),
-            plan.default_network(rule.size),
-        )
+        pace = plan.Pace.usual(rule.size, invariances.crop, invariances.colour)
+        notation = plan.default_network(rule.size)
         if options.method == "marks":
             pace, notation = plan.Pace.for_marks(rule.size), plan.MARKS_NETWORK
         network = self._network(options.network or notation, pace.pretraining.view)

@@ -27,13 +27,12 @@ _PSEUDO_TO_TRUE = 3  # at most, in a batch
 
 @dataclass(frozen=True)
 class Learned:
-    """`features` are the finished network's, of the images of `labels` and then of `pool`."""
+    """`features` are the finished network's, of `labels` and then of unlabeled ones."""
 
     head: Head
     teacher: Teacher | None
     steps: int
     labels: Labels
-    pool: Indices
     features: Tensor
 
 
@@ -151,4 +150,4 @@ def _finished(
     with stages.trainer.seeded("Head"):
         head = Head(stages.network.width, len(known.classes))
     head.imitate(ridge, features, scale)
-    return Learned(head.eval(), teacher, steps, known, pool, features)
+    return Learned(head.eval(), teacher, steps, known, features)

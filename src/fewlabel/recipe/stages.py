@@ -27,7 +27,7 @@ from fewlabel.views import Transformations, Views, Windows, scaled_batches, seed
 from fewlabel.views.windows import Indices
 
 _VALUES_FOR_STATISTICS, _LEAST_FOR_STATISTICS = 1000 * 48**2, 100
-_IMAGES_AT_A_TIME = 2000
+_LABELS_FOR_STATISTICS = 2000
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Stages:
         """`effort` scales the rates. The head starts as a fit to the features of `probe`."""
         with self.trainer.seeded("Head") as rng:
             head = Head(self.network.width, len(labels.classes), self.options.dropout)
-            even = labels.at_most(_IMAGES_AT_A_TIME, rng, even=True)
+            even = labels.at_most(_LABELS_FOR_STATISTICS, rng, even=True)
         if probe:
             # A random head's first gradients would undo what the features have learned.
             head.imitate(probe[0].ridge(probe[1]), probe[1], TYPICAL_SCALE)
