@@ -76,3 +76,12 @@ def test_a_damaged_or_unwritable_cache_is_passed_over(read, tmp_path, monkeypatc
     assert np.array_equal(read()[0], IMAGES)
     monkeypatch.setenv("FEWLABEL_CACHE", str(file / "below a file"))
     assert np.array_equal(read()[0], IMAGES)
+
+
+def test_any_part_of_a_batch_is_found_in_any_order(read, tmp_path, monkeypatch):
+    read()
+    monkeypatch.setattr(reader, "decode", pytest.fail)
+    order = [4, 1, 1, 3, 5]
+    entries = find_images([tmp_path / "in" / f"{index}.bmp" for index in order], QUIET)
+    images = reader.read_images(entries, Decoding(size=16), QUIET)
+    assert np.array_equal(images.pixels, IMAGES[order])

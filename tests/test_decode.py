@@ -1,5 +1,7 @@
 """However an image was saved, it gives the pixels of the clean file, or the cause."""
 
+from pathlib import Path
+
 import imagecodecs
 import numpy as np
 import pillow_heif
@@ -9,14 +11,14 @@ from PIL import Image
 from samples import noise, write_image
 
 from fewlabel import FewlabelError
-from fewlabel.data.decode import decode
+from fewlabel.data.decode import decode, longer_side
 
 RGB = noise(20, 20, 3)
 SMOOTH = np.asarray(Image.fromarray(noise(3, 3, 3)).resize((40, 40), Image.Resampling.BILINEAR))
 
 
 def pixels(source, size=20, stack=None):
-    return decode(source, size, stack)[0]
+    return decode(str(source) if isinstance(source, Path) else source, size, stack)
 
 
 @pytest.mark.parametrize(
@@ -103,9 +105,16 @@ def test_every_depth_is_resized_alike():
 def test_a_large_jpeg_is_decoded_at_reduced_size_to_the_same_picture(tmp_path):
     large = Image.fromarray(SMOOTH).resize((1600, 1200))
     large.save(tmp_path / "a.jpg")
-    small, decoded_side = decode(tmp_path / "a.jpg", 32)
-    assert decoded_side == 200
-    assert np.abs(small - pixels(large, 32).astype(int)).max() <= 4
+    difference = pixels(tmp_path / "a.jpg", 32) - pixels(large, 32).astype(int)
+    assert np.abs(difference).max() <= 4
+    assert longer_side(str(tmp_path / "a.jpg"), None) == 1600
+
+
+@pytest.mark.parametrize("shape", [(20, 20), (20, 20, 3), (3, 9), (9, 3, 3), (4, 7, 3)])
+def test_libpng_and_pillow_give_the_same_pixels(tmp_path, shape):
+    file = write_image(tmp_path / "a.png", noise(*shape))
+    with Image.open(file) as image:
+        assert np.array_equal(pixels(file, 8), pixels(image, 8))
 
 
 def test_what_cannot_be_read_is_given_its_cause(tmp_path):
@@ -158,9 +167,7 @@ def test_frames_and_pages_are_a_stack(tmp_path, name):
 
 def test_a_48_megapixel_photo(tmp_path):
     Image.new("RGB", (8000, 6000), (200, 100, 50)).save(tmp_path / "a.jpg")
-    small, decoded_side = decode(tmp_path / "a.jpg", 48)
-    assert decoded_side == 1000
-    assert np.abs(small - np.array([200, 100, 50])).max() <= 2
+    assert np.abs(pixels(tmp_path / "a.jpg", 48) - np.array([200, 100, 50])).max() <= 2
 
 
 def test_pages_without_names_are_a_stack(tmp_path):

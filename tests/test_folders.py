@@ -23,7 +23,7 @@ def tree(root, *names):
 
 def labels(root, purpose="train"):
     entries = find_labeled(root, None, purpose, QUIET)
-    return {entry.source.relative_to(root).as_posix(): entry.label for entry in entries}
+    return {Path(entry.source).relative_to(root).as_posix(): entry.label for entry in entries}
 
 
 def test_litter_is_never_an_image_or_a_class(tmp_path):
@@ -87,7 +87,7 @@ def test_an_archive_reads_as_its_folder(tmp_path, kind):
     tree(folder, "__MACOSX/train/down/._1.png", "test/down/1.png", "train/é/.hidden.png")
     archive = Path(shutil.make_archive(tmp_path / "a", kind, folder))
     unpacked, packed = (find_labeled(root, None, "train", QUIET) for root in (folder, archive))
-    assert [(e.source.read_bytes(), e.label) for e in unpacked] == [
+    assert [(Path(e.source).read_bytes(), e.label) for e in unpacked] == [
         (e.source, e.label) for e in packed
     ]
     assert packed[0].name == str(archive / "train" / "across" / "0.png")

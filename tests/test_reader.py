@@ -1,9 +1,11 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from samples import noise, write_image
 
 from fewlabel import FewlabelError
-from fewlabel.data import reader
+from fewlabel.data import decoded, reader
 from fewlabel.data.preprocessing import Decoding, Preprocessing
 from fewlabel.data.sources import find_images
 from fewlabel.progress import QUIET
@@ -26,7 +28,7 @@ def test_threads_and_processes_keep_the_order_around_a_bad_file(
     (tmp_path / "20.png").write_bytes(b"")
     result = read(tmp_path)
     assert np.array_equal(result.pixels, np.delete(images, 20, axis=0))
-    assert [entry.source.name for entry in result.failures] == ["20.png"]
+    assert [entry.name for entry in result.failures] == [str(tmp_path / "20.png")]
 
 
 def test_reading_in_parts_gives_the_same_pixels(monkeypatch):
@@ -63,3 +65,20 @@ def test_16_bits_where_the_model_had_12_are_named():
     twelve = noise(2, 8, 8, dtype=np.uint16, high=4096)
     (reason,) = read([twelve[0], twelve[1] * 16], read(twelve).preprocessing).failures.values()
     assert "but the model's from 0 to 40" in reason
+
+
+def test_a_large_set_stays_on_disk_and_leaves_no_file(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEWLABEL_CACHE", str(tmp_path))
+    monkeypatch.setattr(decoded, "_MOST_BYTES_IN_MEMORY", 1000)
+    monkeypatch.setattr(decoded, "_VALUES_A_BLOCK", 500)
+    monkeypatch.setattr(reader, "_IMAGES_AT_A_TIME", 7)
+    images = noise(30, 8, 8, 3)
+    for given in (images, [*images[:9], np.full((8, 8), np.nan), *images[9:]]):
+        pixels = read(given).pixels
+        assert isinstance(pixels.base, np.memmap)
+        assert np.array_equal(pixels, images)
+    assert not list(tmp_path.iterdir())
+
+    monkeypatch.setattr(decoded.shutil, "disk_usage", lambda folder: SimpleNamespace(free=100))
+    with pytest.raises(FewlabelError, match="has no room"):
+        read(images)

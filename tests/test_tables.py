@@ -1,5 +1,6 @@
 import csv
 import random
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -21,7 +22,7 @@ def folder(tmp_path):
 
 def rows(table, **columns):
     entries = read_table(table, Reading(**columns), labeled=True)
-    return [(entry.source.relative_to(table.parent).as_posix(), entry.label) for entry in entries]
+    return [(Path(e.source).relative_to(table.parent).as_posix(), e.label) for e in entries]
 
 
 def rows_of(folder, content, **columns):

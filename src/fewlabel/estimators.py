@@ -228,8 +228,8 @@ class Classifier(ClassifierMixin, _Estimator):
         """
         entries = self._entries(X)
         sort = sorter(entries, Path(sort_into).expanduser() if sort_into else None, link=link)
-        rows = self._model.predict(entries, self._device, self._reporter, thresholds)
-        sort(rows)
+        rows = [*self._model.predict(entries, self._device, self._reporter, thresholds)]
+        sort([row.label for row in rows])
         return rows
 
     def evaluate(

@@ -1,8 +1,9 @@
 """A trained model, and applying it to images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 
 from fewlabel.data.images import Entry, Label
 from fewlabel.data.preprocessing import Preprocessing
-from fewlabel.data.reader import Failures, describe, none_readable, read_in_parts
+from fewlabel.data.reader import Failures, ImageSet, describe, read_in_parts
 from fewlabel.errors import FewlabelError
 from fewlabel.estimate import Estimate
 from fewlabel.methods.ridge import Ridge
@@ -62,7 +63,7 @@ class Outputs:
         return self.values
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Prediction:
     """An image's class, or else the `error` that kept it from having one.
 
@@ -124,8 +125,7 @@ class Model:
     def probabilities(
         self, entries: Sequence[Entry], device: torch.device, reporter: Reporter
     ) -> Outputs:
-        classifier = nn.Sequential(self.network, self.classifying_head(), nn.Softmax(dim=1))
-        return apply(classifier, self.preprocessing, entries, device, reporter)
+        return apply(self._classifier(), self.preprocessing, entries, device, reporter)
 
     @torch.no_grad()
     def probabilities_of(self, embeddings: np.ndarray) -> np.ndarray:
@@ -146,17 +146,23 @@ class Model:
         device: torch.device,
         reporter: Reporter,
         thresholds: Thresholds | None = None,
-    ) -> list[Prediction]:
-        """One prediction for each of `entries`, in order."""
-        limits = by_class(thresholds, self.classes) if self.classes else {}
-        outputs = self.probabilities(entries, device, reporter)
-        found = {
-            entry: Prediction(entry.name, error=why) for entry, why in outputs.failures.items()
-        }
-        places = decided(outputs.values, limits).tolist()
-        for entry, place, row in zip(outputs.entries, places, outputs.values, strict=True):
-            found[entry] = Prediction(entry.name, self.classes[place], float(row[place]), None, row)
-        return [found[entry] for entry in entries]
+    ) -> Iterator[Prediction]:
+        """One prediction for each of `entries`, in order, made a part at a time."""
+        classifier, left = self._classifier(), iter(entries)
+        limits = by_class(thresholds, self.classes)
+        for part, values in _parts(classifier, self.preprocessing, entries, device, reporter):
+            places = decided(values, limits) if part.entries else np.arange(0)
+            confidences = values[np.arange(len(places)), places].tolist()
+            found = zip(places.tolist(), confidences, values, strict=True)
+            for entry in islice(left, len(part.entries) + len(part.failures)):
+                if entry in part.failures:
+                    yield Prediction(entry.name, error=part.failures[entry])
+                else:
+                    place, confidence, row = next(found)
+                    yield Prediction(entry.name, self.classes[place], confidence, None, row)
+
+    def _classifier(self) -> nn.Module:
+        return nn.Sequential(self.network, self.classifying_head(), nn.Softmax(dim=1))
 
 
 def apply(
@@ -166,19 +172,32 @@ def apply(
     device: torch.device,
     reporter: Reporter,
 ) -> Outputs:
-    """Read the images by `rule`, a part at a time, and pass them through `module`."""
-    values, read, prints = [], [], []
+    """Read the images by `rule`, and pass them through `module`."""
+    values, prints = np.empty(0), []
+    read: list[Entry] = []
     failures: Failures = {}
-    for part in read_in_parts(entries, rule, reporter):
+    for part, its_values in _parts(module, rule, entries, device, reporter):
         if part.entries:
-            pixels = torch.from_numpy(part.pixels).to(device)
-            values.append(outputs_of(module.to(device), pixels, rule))
+            # Filled in place, since joining the parts would need the memory twice.
+            values = values if read else np.empty((len(entries), its_values.shape[1]), np.float32)
+            values[len(read) : len(read) + len(its_values)] = its_values
         read += part.entries
         prints.append(part.fingerprints)
         failures |= part.failures
-    if not read:
-        raise none_readable(failures)
-    return Outputs(torch.cat(values).numpy(), read, np.concatenate(prints), failures)
+    return Outputs(values[: len(read)], read, np.concatenate(prints), failures)
+
+
+def _parts(
+    module: nn.Module,
+    rule: Preprocessing,
+    entries: Sequence[Entry],
+    device: torch.device,
+    reporter: Reporter,
+) -> Iterator[tuple[ImageSet, np.ndarray]]:
+    module.to(device)
+    for part in read_in_parts(entries, rule, reporter):
+        pixels = torch.from_numpy(part.pixels).to(device)
+        yield part, outputs_of(module, pixels, rule).numpy() if part.entries else np.empty((0, 0))
 
 
 @torch.no_grad()
@@ -186,4 +205,4 @@ def outputs_of(module: nn.Module, pixels: Tensor, rule: Preprocessing) -> Tensor
     """What `module`, in eval mode, gives for stored images. The result is on the CPU."""
     module.eval()
     side = max((part.size for part in module.modules() if isinstance(part, Backbone)), default=0)
-    return torch.cat([module(batch).cpu() for batch in scaled_batches(pixels, rule, side)])
+    return torch.cat([module(batch) for batch in scaled_batches(pixels, rule, side)]).cpu()

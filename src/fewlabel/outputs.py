@@ -13,6 +13,13 @@ from fewlabel.errors import FewlabelError, some
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
+def cache_folder() -> Path:
+    import platformdirs
+
+    place = os.environ.get("FEWLABEL_CACHE") or platformdirs.user_cache_dir("fewlabel", False)
+    return Path(place).expanduser()
+
+
 def check_file(path: Path, *, overwrite: bool) -> None:
     """Refuse a file that may not or cannot be written."""
     if path.is_dir():

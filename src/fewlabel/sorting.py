@@ -10,7 +10,6 @@ from pathlib import Path
 from fewlabel.data.images import Entry, Label
 from fewlabel.data.listing import IMAGE_SUFFIXES
 from fewlabel.errors import FewlabelError
-from fewlabel.model import Prediction
 from fewlabel.outputs import check_folder, staged
 
 # What some system forbids in a folder's name, or what would hide it.
@@ -19,19 +18,19 @@ _UNSAFE = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^\.|[. ]$')
 
 def sorter(
     entries: Sequence[Entry], folder: Path | None, *, link: bool
-) -> Callable[[Sequence[Prediction]], None]:
-    """A function that sorts `entries` into `folder`, if any. What it could not do is refused now.
+) -> Callable[[Sequence[Label | None]], None]:
+    """A function that sorts `entries` by label into `folder`, if any. Faults show at once.
 
     The folder must be new: the user may since have moved images in an earlier one.
     """
     if folder is None:
         if link:
             raise FewlabelError("--link needs --sort-into, the folder to make the links in.")
-        return lambda predictions: None
+        return lambda labels: None
     check_folder(folder, (), overwrite=False)
     for entry in entries:
         packed = isinstance(entry.source, bytes) and entry.name.lower().endswith(IMAGE_SUFFIXES)
-        if not (isinstance(entry.source, Path) or (packed and not link)):
+        if not (isinstance(entry.source, str) or (packed and not link)):
             raise FewlabelError(
                 f"{entry.name} is not a file of its own, so it cannot be "
                 f"{'linked' if link else 'copied'} into a folder. Use the table of predictions."
@@ -40,17 +39,17 @@ def sorter(
 
 
 def _sort(
-    folder: Path, entries: Sequence[Entry], predictions: Sequence[Prediction], *, link: bool
+    folder: Path, entries: Sequence[Entry], labels: Sequence[Label | None], *, link: bool
 ) -> None:
     """Below its class, an image keeps its path from the folder that all of them share."""
     paths = [os.path.abspath(entry.name) for entry in entries]  # noqa: PTH100 (keeps links' names)
     top = os.path.commonpath([Path(path).parent for path in paths])
     with staged(folder) as draft:
         draft.mkdir()
-        for entry, path, prediction in zip(entries, paths, predictions, strict=True):
-            if prediction.label is None:
+        for entry, path, label in zip(entries, paths, labels, strict=True):
+            if label is None:
                 continue
-            target = draft / _folder_name(prediction.label) / Path(path).relative_to(top)
+            target = draft / _folder_name(label) / Path(path).relative_to(top)
             target.parent.mkdir(parents=True, exist_ok=True)
             target.unlink(missing_ok=True)  # an image may be listed twice
             if isinstance(entry.source, bytes):

@@ -11,13 +11,16 @@ from fewlabel.data.images import Entry, sorted_classes
 from fewlabel.data.reader import describe
 from fewlabel.data.tables import check_replaceable, paths_for, write_table
 from fewlabel.errors import FewlabelError, counted
-from fewlabel.methods.coverage import covering, doubt
+from fewlabel.methods.calibration import margins
+from fewlabel.methods.coverage import candidates, covering
 from fewlabel.model import Model
 from fewlabel.options import SuggestOptions
 from fewlabel.outputs import check_file, staged
 from fewlabel.progress import Reporter
 from fewlabel.report.labelling import labelling_page
 from fewlabel.report.pages import write_page
+
+_AT_A_TIME = 4096
 
 
 @dataclass(frozen=True)
@@ -63,13 +66,20 @@ def suggest(
     if len(rows) < options.count:
         reporter.warn(f"Only {counted(len(rows), 'different image')} had no label.")
 
-    features, weights = outputs.values[rows], np.ones(len(rows))
-    if model.head:
-        weights = doubt(model.probabilities_of(features))
+    weights, count = _doubts(model, outputs.values)[rows], min(options.count, len(rows))
+    pool, weights = candidates(weights, count, np.random.default_rng(options.seed))
     known = np.concatenate([known, outputs.values[done]])
-    rng = np.random.default_rng(options.seed)
-    chosen = covering(features, weights, known, min(options.count, len(rows)), rng)
-    return [outputs.entries[row] for row in rows[chosen]]
+    chosen = covering(outputs.values[rows[pool]], weights, known, count)
+    return [outputs.entries[row] for row in rows[pool[chosen]]]
+
+
+def _doubts(model: Model, embeddings: np.ndarray) -> np.ndarray:
+    """1 where the two likeliest classes tie, or there are none, and 0 where one is certain."""
+    if not model.head:
+        return np.ones(len(embeddings))
+    parts = np.array_split(embeddings, 1 + len(embeddings) // _AT_A_TIME)
+    leads = [margins(torch.from_numpy(model.probabilities_of(part))) for part in parts]
+    return 1 - torch.cat(leads).numpy()
 
 
 def write_suggestions(

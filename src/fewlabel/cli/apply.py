@@ -1,8 +1,10 @@
 """The commands that apply a model to images."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
+from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -69,23 +71,27 @@ def predict(
     loaded, hardware, reading = load(context, model, device)
     entries = find_images(images, reporter, None, reading)
     sort = sorter(entries, sort_into, link=link)
-    predictions = loaded.predict(entries, hardware, reporter, thresholds)
     extra = [f"probability_{label}" for label in loaded.classes] if probabilities else []
+    labels = []
 
-    def cells(row: "Prediction") -> list[str]:
+    def cells(path: str, row: "Prediction") -> list[str]:
+        labels.append(row.label)
         if row.probabilities is None:
-            return ["", "", str(row.error), *[""] * len(extra)]
-        shares = (f"{share:.4g}" for share in row.probabilities[: len(extra)])
-        return [str(row.label), f"{row.confidence:.4f}", "", *shares]
+            return [path, "", "", str(row.error), *[""] * len(extra)]
+        shares = [f"{share:.4g}" for share in row.probabilities.tolist()] if extra else []
+        return [path, str(row.label), f"{row.confidence:.4f}", "", *shares]
 
-    paths = paths_for(out, (row.path for row in predictions))
-    rows = ([path, *cells(row)] for path, row in zip(paths, predictions, strict=True))
-    sort(predictions)  # first, since the table may be meant to lie in that folder
+    paths = paths_for(out, (entry.name for entry in entries))
+    predictions = loaded.predict(entries, hardware, reporter, thresholds)
+    rows: Iterable[list[str]] = starmap(cells, zip(paths, predictions, strict=True))
+    if sort_into:  # first, since the table may be meant to lie in that folder
+        rows = [*rows]
+        sort(labels)
     with staged(out) as draft:
         write_table(draft, ("path", "label", "confidence", "error", *extra), rows)
-    if failed := sum(row.error is not None for row in predictions):
+    if failed := labels.count(None):
         reporter.warn(f"{counted(failed, 'image')} could not be used; the column error says why.")
-    reporter.say(f"Wrote {counted(len(predictions), 'row')} to {out}.")
+    reporter.say(f"Wrote {counted(len(labels), 'row')} to {out}.")
 
 
 def evaluate(

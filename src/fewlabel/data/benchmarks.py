@@ -169,7 +169,7 @@ def _class_folders(
     train, test = labeled("train"), labeled("test")
     held_out = {entry.name for entry in test} - {entry.name for entry in train}
     entries = train + [entry for entry in test if entry.name in held_out]
-    size = size or int(np.clip(typical_side(entries, 96, stack), 8, 96))
+    size = size or int(np.clip(typical_side(entries, stack), 8, 96))
     images = read_images(entries, Decoding(size=size, stack=stack), reporter)
     if images.failures:
         reporter.warn(describe(images.failures))

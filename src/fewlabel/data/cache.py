@@ -7,69 +7,73 @@ depend on, so a changed file is simply not found. A cache that cannot be used is
 import os
 import time
 import uuid
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-import platformdirs
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from fewlabel.data.images import Pixels, Source, fingerprint
+from fewlabel.data.decoded import Block
+from fewlabel.data.images import Source, fingerprint
 from fewlabel.data.preprocessing import Decoding
 from fewlabel.errors import FewlabelError
-from fewlabel.outputs import staged
+from fewlabel.outputs import cache_folder, staged
 
 _DEFAULT_GB = 2.0
 _SUFFIX = ".decoded"
+_NO_KEY = 0
 # A file system's clock may tick this slowly, and a change within one tick would not show.
 _SETTLING_SECONDS = 2.0
 
 
 class Cache:
-    def __init__(self, decoding: Decoding) -> None:
-        place = os.environ.get("FEWLABEL_CACHE") or platformdirs.user_cache_dir("fewlabel", False)
-        self._folder = Path(place).expanduser()
+    """What it holds of `sources`. Make it before decoding them, so that no change goes unseen."""
+
+    def __init__(self, decoding: Decoding, sources: Sequence[Source]) -> None:
+        self._folder = cache_folder()
         try:
             self._most_bytes = 1e9 * float(os.environ.get("FEWLABEL_CACHE_GB") or _DEFAULT_GB)
         except ValueError as error:
             raise FewlabelError("FEWLABEL_CACHE_GB must be a number; 0 is no cache.") from error
         way = f"{decoding.size} {decoding.stack} {_decoder()}"
         self._prefix = f"{fingerprint(way.encode()) % 2**63:x}"
+        self._keys = np.full(len(sources), _NO_KEY, np.int64)
+        if self._most_bytes > 0:
+            settled = time.time_ns() - round(1e9 * _SETTLING_SECONDS)
+            self._keys[:] = [_key(source, settled) for source in sources]
 
-    def keys(self, sources: Sequence[Source]) -> list[int | None]:
-        """Each image's key, or None where it cannot be cached. Take them before decoding."""
-        settled = time.time() - _SETTLING_SECONDS
-        return [_key(source, settled) if self._most_bytes > 0 else None for source in sources]
-
-    def fetch(self, keys: Sequence[int | None]) -> dict[int, Pixels]:
-        wanted = np.array([key for key in keys if key is not None], np.int64)
-        found: dict[int, Pixels] = {}
-        for file in self._folder.glob(f"{self._prefix}-*{_SUFFIX}") if len(wanted) else ():
+    def fetch(self) -> Iterator[Block]:
+        wanted = np.flatnonzero(self._keys != _NO_KEY)
+        for file in self._folder.glob(f"{self._prefix}-*{_SUFFIX}"):
+            if not len(wanted):
+                return
             with suppress(OSError, SafetensorError), safetensors.safe_open(file, "np") as batch:
                 held = batch.get_tensor("keys")
-                rows = np.flatnonzero(np.isin(held, wanted))
-                if len(rows):
-                    found.update(
-                        zip(held[rows].tolist(), batch.get_tensor("pixels")[rows], strict=True)
+                order = held.argsort()
+                places = order[held.searchsorted(self._keys[wanted], sorter=order) % len(held)]
+                if (found := held[places] == self._keys[wanted]).any():
+                    first, last = places[found].min(), places[found].max()
+                    pixels = batch.get_slice("pixels")[first : last + 1]
+                    in_order = np.array_equal(places[found], np.arange(first, last + 1))
+                    yield Block(
+                        wanted[found], pixels if in_order else pixels[places[found] - first]
                     )
+                    wanted = wanted[~found]
                     file.touch()
-        return found
 
-    def store(self, images: Mapping[int, Pixels]) -> None:
-        kinds = defaultdict(list)
-        for key, image in images.items():
-            kinds[image.dtype, image.shape].append(key)
-        for keys in kinds.values():
-            arrays = {
-                "keys": np.array(keys, np.int64),
-                "pixels": np.array([images[k] for k in keys]),
-            }
-            content = safetensors.numpy.save(arrays)
+    def store(self, blocks: Iterable[Block]) -> None:
+        for rows, pixels in blocks:
+            keyed = self._keys[rows] != _NO_KEY
+            if not keyed.any():
+                continue
+            arrays = {"keys": self._keys[rows], "pixels": pixels}
+            content = safetensors.numpy.save(
+                arrays if keyed.all() else {name: x[keyed] for name, x in arrays.items()}
+            )
             with suppress(OSError):
                 if len(content) <= self._most_bytes:
                     self._make_room(len(content))
@@ -87,17 +91,20 @@ class Cache:
                 file.unlink()
 
 
-def _key(source: Source, settled: float) -> int | None:
-    if isinstance(source, bytes):
-        return fingerprint(source)
-    if isinstance(source, Path):
-        with suppress(OSError):
-            about = source.stat()
-            if max(about.st_mtime, about.st_ctime) < settled:
-                # No program can set the time of the last change back, as it can the other.
-                stamp = (about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns)
-                return fingerprint(os.fsencode(f"{source}{stamp}"))
-    return None
+def _key(source: Source, settled: int) -> int:
+    if not isinstance(source, str):
+        return fingerprint(source) if isinstance(source, bytes) else _NO_KEY
+    try:
+        about = os.stat(source)
+    except OSError:
+        return _NO_KEY
+    # No program can set the time of the last change back, as it can the other.
+    changed, modified = about.st_ctime_ns, about.st_mtime_ns
+    if changed >= settled or modified >= settled:
+        return _NO_KEY
+    # Python hashes a tuple of integers alike in every process, and far faster than hashlib could.
+    name = int.from_bytes(source.encode(errors="surrogatepass"))
+    return hash((name, about.st_ino, about.st_size, modified, changed))
 
 
 @cache

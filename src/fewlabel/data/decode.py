@@ -1,10 +1,12 @@
 """Decode one image into a square array of (size, size, bands), at its own bit depth."""
 
 import math
+import os
+from contextlib import suppress
 from functools import cache
 from io import BytesIO
-from pathlib import Path
 
+import imagecodecs
 import numpy as np
 from PIL import Image, ImageOps, ImageSequence, UnidentifiedImageError
 
@@ -15,24 +17,26 @@ from fewlabel.errors import FewlabelError
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_DEPTH_AT = 24
+# A PNG without these has no metadata that could turn it or make libpng warn, and no transparency.
+_PNG_EXTRAS = (b"eXIf", b"exif", b"adobe", b"tRNS", b"acTL", b"iCCP")
 _LARGEST_VALUE = 1e30  # larger ones mark missing data, and would overflow
 
 
-def decode(source: Source, size: int, stack: str | None = None) -> tuple[Pixels, int]:
-    """The whole image squeezed into a square, and the longer side that it was decoded at.
+def decode(source: Source, size: int, stack: str | None = None, *, squeeze: bool = True) -> Pixels:
+    """The whole image squeezed into a square, or else shrunk to fit one in its own proportions.
 
     Raises FewlabelError, with the reason alone, if it cannot be read.
     """
-    pixels = decode_whole(source, size, stack)
-    return resized(pixels, size, size), max(pixels.shape[:2])
-
-
-def decode_whole(source: Source, size: int, stack: str | None) -> Pixels:
-    """The image in its own proportions, and as large as resizing it to `size` needs."""
     try:
-        given = source() if callable(source) else source
-        image = _open(given, size, stack) if isinstance(given, Path | bytes) else given
-        return _bands_last(_shown(image, stack) if isinstance(image, Image.Image) else image)
+        image = _open(source, stack)
+        if isinstance(image, Image.Image):
+            if isinstance(source, str | bytes):  # not the user's own object
+                # JPEG can decode at a half, a quarter or an eighth of its size, for much less work.
+                image.draft(None, (4 * size, 4 * size))
+            image = _shown(image, stack)
+        image = image if isinstance(image, Image.Image) else _bands_last(image)
+        height, width = (size, size) if squeeze else _within(_shape(image), size)
+        return _resized(image, height, width)
     except FewlabelError:
         raise
     except Image.DecompressionBombError as error:
@@ -43,25 +47,46 @@ def decode_whole(source: Source, size: int, stack: str | None) -> Pixels:
         raise FewlabelError(f"damaged or unreadable ({error})") from error
 
 
-def resized(pixels: Pixels, height: int, width: int) -> Pixels:
+def longer_side(source: Source, stack: str | None) -> int | None:
+    """From the header alone, where Pillow reads the file. None if it cannot be read."""
+    with suppress(Exception):  # `decode` names the cause
+        image = _open(source, stack)
+        return max(_shape(image if isinstance(image, Image.Image) else _bands_last(image)))
+    return None
+
+
+def _shape(image: Image.Image | Pixels) -> tuple[int, ...]:
+    return image.size[::-1] if isinstance(image, Image.Image) else image.shape[:2]
+
+
+def _within(shape: tuple[int, ...], size: int) -> list[int]:
+    return [max(1, round(length * min(1, size / max(shape)))) for length in shape]
+
+
+def _resized(image: Image.Image | Pixels, height: int, width: int) -> Pixels:
     """Pillow's anti-aliased bilinear resize, for any bands and depth."""
-    if pixels.shape[:2] == (height, width):
-        return pixels
-    if pixels.dtype == np.uint8 and pixels.shape[2] == 3:
-        return _resized_plane(pixels, height, width)
-    planes = np.moveaxis(pixels if pixels.dtype == np.uint8 else pixels.astype(np.float32), 2, 0)
-    result = np.stack([_resized_plane(plane, height, width) for plane in planes], axis=2)
-    return result.round().astype(np.uint16) if pixels.dtype == np.uint16 else result
+    if _shape(image) == (height, width):
+        return np.atleast_3d(np.asarray(image))
+    if isinstance(image, Image.Image):
+        return np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)))
+    if image.dtype == np.uint8 and image.shape[2] == 3:
+        return _resized(Image.fromarray(image), height, width)
+    planes = np.moveaxis(image if image.dtype == np.uint8 else image.astype(np.float32), 2, 0)
+    result = np.dstack([_resized(Image.fromarray(plane), height, width) for plane in planes])
+    return result.round().astype(np.uint16) if image.dtype == np.uint16 else result
 
 
-def _resized_plane(plane: Pixels, height: int, width: int) -> Pixels:
-    return np.asarray(Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR))
+def _content(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        check_size(0, os.fstat(file.fileno()).st_size)
+        return file.read()
 
 
-def _open(file: Path | bytes, size: int, stack: str | None) -> Image.Image | Pixels:
-    if isinstance(file, Path):
-        check_size(0, file.stat().st_size)
-    content = file.read_bytes() if isinstance(file, Path) else file
+def _open(source: Source, stack: str | None) -> Image.Image | Pixels:
+    given = source() if callable(source) else source
+    if not isinstance(given, str | bytes):
+        return given
+    content = _content(given) if isinstance(given, str) else given
     if not content:
         raise FewlabelError("the file is empty")
     if content.startswith(_TIFF_STARTS):
@@ -72,17 +97,20 @@ def _open(file: Path | bytes, size: int, stack: str | None) -> Image.Image | Pix
     check_size(image.width * image.height, 0)
     if image.format == "PNG" and content[_PNG_DEPTH_AT] == 16 and not _frames(image):
         return _open_deep_png(content)
+    if image.format == "PNG" and image.mode in ("L", "RGB") and _is_plain_png(content):
+        return imagecodecs.png_decode(content)  # twice as fast, and leaves other threads free
     if image.format == "JPEG2000" and image.mode == "RGB":
-        import imagecodecs  # as for PNG
-
-        return imagecodecs.jpeg2k_decode(content)
+        return imagecodecs.jpeg2k_decode(content)  # as for PNG
     if image.format == "PPM" and image.mode == "I":
         return np.asarray(image).astype(np.uint16)
     if image.format == "PPM" and image.mode == "RGB" and len(content) >= 6 * math.prod(image.size):
         raise FewlabelError("a PPM of 16 bits or in text; save it as PNG or TIFF")
-    # JPEG can decode at a half, a quarter or an eighth of its size, for much less work.
-    image.draft(None, (4 * size, 4 * size))
     return image
+
+
+def _is_plain_png(content: bytes) -> bool:
+    whole = content.endswith(b"IEND\xaeB`\x82")
+    return whole and content[_PNG_DEPTH_AT] == 8 and not any(map(content.__contains__, _PNG_EXTRAS))
 
 
 @cache
@@ -93,8 +121,7 @@ def _register_heif() -> None:
 
 
 def _open_deep_png(content: bytes) -> Pixels:
-    import imagecodecs  # Pillow would cut 16-bit colour to 8 bits
-
+    """Pillow would cut 16-bit colour to 8 bits."""
     pixels = np.atleast_3d(imagecodecs.png_decode(content))
     if pixels.shape[2] in (1, 3):
         return pixels
@@ -109,21 +136,23 @@ def _frames(image: Image.Image) -> int:
     return getattr(image, "n_frames", 0) if moves else 0
 
 
-def _shown(image: Image.Image, stack: str | None) -> Pixels:
+def _shown(image: Image.Image, stack: str | None) -> Image.Image | Pixels:
     frames = _frames(image)
     if not frames:
         return _as_shown(image)
     check_size(0, 3 * frames * image.width * image.height)
 
     def read() -> Pixels:
-        shown = (np.atleast_3d(_as_shown(frame)) for frame in ImageSequence.Iterator(image))
+        shown = (
+            np.atleast_3d(np.asarray(_as_shown(frame))) for frame in ImageSequence.Iterator(image)
+        )
         return np.stack(np.broadcast_arrays(*shown))  # a GIF's first frame may be the one grey
 
     axis = "pages" if image.format == "TIFF" else "time (an animation)"
     return flattened([frames], {0: axis}, stack, read)
 
 
-def _as_shown(image: Image.Image) -> Pixels:
+def _as_shown(image: Image.Image) -> Image.Image | Pixels:
     """The pixels that a viewer shows: upright, in grey or RGB, with transparency over white."""
     if image.getexif().get(0x0112, 1) != 1:
         image = ImageOps.exif_transpose(image)
@@ -132,9 +161,7 @@ def _as_shown(image: Image.Image) -> Pixels:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    if image.mode not in ("L", "RGB"):
-        image = image.convert("RGB")
-    return np.asarray(image)
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
 
 
 def _bands_last(pixels: Pixels) -> Pixels:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from functools import lru_cache
 from pathlib import Path
 
 from fewlabel.data.images import Entry, class_name
@@ -85,7 +86,12 @@ def _folder_to_enter(found: list[Parts], depth: int, purpose: Purpose) -> str | 
 
 def _level(parts: Parts, names: tuple[str, ...]) -> int | None:
     """The depth of the first folder on this path that has one of `names`."""
-    return next((level for level, part in enumerate(parts[:-1]) if split_name(part) in names), None)
+    return _level_among(parts[:-1], names)
+
+
+@lru_cache(1024)
+def _level_among(folders: Parts, names: tuple[str, ...]) -> int | None:
+    return next((level for level, part in enumerate(folders) if split_name(part) in names), None)
 
 
 def _without_held_out(
@@ -118,4 +124,6 @@ def _held_out_among(found: list[Parts], depth: int) -> list[Parts]:
 
 
 def _entry(listing: Listing, parts: Parts, label: str | None = None) -> Entry:
-    return Entry(listing.images[parts], str(listing.root.joinpath(*parts)), label)
+    source = listing.images[parts]
+    name = source if isinstance(source, str) else str(listing.root.joinpath(*parts))
+    return Entry(source, name, label)

@@ -6,7 +6,6 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
@@ -15,11 +14,14 @@ from PIL import Image
 from fewlabel.errors import FewlabelError, counted
 
 Pixels = NDArray[Any]
-Source = Path | bytes | Pixels | Image.Image | Callable[[], Any]  # the last gives one of the others
+# Text is a file's path: a Path for each would take longer than reading it from the cache.
+Source = str | bytes | Pixels | Image.Image | Callable[[], Any]  # the last gives one of the others
 Label = str | int | float | bool
 
+_DIGITS = re.compile(r"(\d+)")
 
-@dataclass(frozen=True, slots=True, eq=False)
+
+@dataclass(slots=True, eq=False)  # frozen ones take four times as long to make
 class Entry:
     """One image. `name` is its path, or its place in an array or a list.
 
@@ -41,8 +43,9 @@ def fingerprint(content: bytes | memoryview) -> int:
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
     """Sort `2` before `10`, and the same way on every system."""
-    parts = re.split(r"(\d+)", name.casefold())
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
+    parts = _DIGITS.split(name.casefold())
+    parts[1::2] = map(int, parts[1::2])
+    return parts, name
 
 
 def class_name(text: str) -> str:

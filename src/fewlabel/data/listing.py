@@ -37,14 +37,16 @@ class Listing:
     """In natural order: each image's path, or in an archive its content; and the other files."""
 
     root: Path
-    images: dict[Parts, Path | bytes]
+    images: dict[Parts, str | bytes]
     others: list[Parts]
 
 
 def list_files(root: Path) -> Listing:
     files = dict(_walk(root) if root.is_dir() else _unpack(root))
-    images = {parts: source for parts, source in files.items() if _is_image(parts)}
-    return Listing(root, images, [parts for parts in files if parts not in images])
+    others = [parts for parts in files if not _is_image(parts)]
+    for parts in others:
+        del files[parts]
+    return Listing(root, files, others)
 
 
 def check_unpacked_size(file: Path, size: int, remedy: str) -> None:
@@ -67,38 +69,38 @@ def _is_litter(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_NAMES
 
 
-def _walk(root: Path) -> Iterator[tuple[Parts, Path | bytes]]:
+def _walk(root: Path) -> list[tuple[Parts, str | bytes]]:
     """Links are followed once, and last, so that a real folder keeps its images."""
     visited: set[Path] = set()
     starts: list[tuple[Path, Parts]] = [(root, ())]
+    files: list[tuple[Parts, str | bytes]] = []
 
-    def below(folder: Path, parts: Parts) -> Iterator[tuple[Parts, Path | bytes]]:
+    def below(folder: Path, parts: Parts) -> None:
         if folder.resolve() in visited:
             return
         visited.add(folder.resolve())
         with os.scandir(folder) as listing:
-            children = [child for child in listing if not _is_litter(child.name)]
-        for child in sorted(children, key=lambda child: natural_key(child.name)):
-            if not _is_folder(child):
-                yield (*parts, child.name), folder / child.name
-            elif child.is_symlink():
-                starts.append((Path(child), (*parts, child.name)))
+            children = {child.name: child for child in listing if not _is_litter(child.name)}
+        inside = str(folder / "x").removesuffix("x")
+        for name in sorted(children, key=natural_key):
+            child = children[name]
+            # A DirEntry raises for a link that leads to itself, and a Path does not.
+            if child.is_symlink() and (folder / name).is_dir():
+                starts.append((folder / name, (*parts, name)))
+            elif child.is_dir(follow_symlinks=False):
+                below(folder / name, (*parts, name))
             else:
-                yield from below(Path(child), (*parts, child.name))
+                files.append(((*parts, name), inside + name))
 
     for start in starts:
-        yield from below(*start)
+        below(*start)
+    return files
 
 
-def _is_folder(child: os.DirEntry[str]) -> bool:
-    # A DirEntry raises for a link that leads to itself, and a Path does not.
-    return Path(child).is_dir() if child.is_symlink() else child.is_dir()
-
-
-def _unpack(archive: Path) -> list[tuple[Parts, Path | bytes]]:
+def _unpack(archive: Path) -> list[tuple[Parts, str | bytes]]:
     """Into memory: nothing is written, so no path in the archive can lead anywhere."""
     wanted, total = [], 0
-    files: list[tuple[Parts, Path | bytes]] = []
+    files: list[tuple[Parts, str | bytes]] = []
     try:
         with _members(archive) as members:
             for name, size, opener in members:

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from fewlabel.data.decoded import Decoded
 from fewlabel.data.images import Entry, Pixels
 from fewlabel.data.planes import MOST_BANDS
 from fewlabel.errors import FewlabelError
@@ -43,59 +44,62 @@ class Preprocessing(Decoding):
             raise FewlabelError(f"{self!r} is not a rule that fewlabel can follow.")
 
     @classmethod
-    def common_to(cls, entries: Sequence[Entry], images: Sequence[Pixels], way: Decoding) -> Self:
+    def common_to(cls, entries: Sequence[Entry], images: Decoded, way: Decoding) -> Self:
         """The rule that suits these decoded images. Grey goes with colour; nothing else mixes."""
-        kinds: dict[tuple[str, int], int] = {}
-        for place, image in enumerate(images):
-            bands = image.shape[2]
-            kinds.setdefault((image.dtype.name, 3 if bands == 1 else bands), place)
+        kinds: dict[tuple[str, int], str] = {}
+        for rows, pixels in images.blocks():
+            kind = pixels.dtype.name, 3 if pixels.shape[3] == 1 else pixels.shape[3]
+            kinds.setdefault(kind, f"{entries[rows[0]].name} is {_kind(pixels)}")
         if len(kinds) > 1:
-            examples = "; ".join(f"{entries[p].name} is {_kind(images[p])}" for p in kinds.values())
             raise FewlabelError(
-                f"The images differ in depth or bands: {examples}. Save them all alike."
+                f"The images differ in depth or bands: {'; '.join(kinds.values())}. "
+                "Save them all alike."
             )
         ((dtype, bands),) = kinds
-        if bands == 3 and all((image == image[..., :1]).all() for image in images):
+        each = (image for _, pixels in images.blocks() for image in pixels)
+        if bands == 3 and all((image == image[..., :1]).all() for image in each):
             bands = 1
         rule = cls(size=way.size, stack=way.stack, bands=bands, dtype=dtype)
         if dtype == "uint8":
             return rule
-        low = min(0.0, *(float(image.min()) for image in images))
-        high = max(float(image.max()) for image in images)
+        ends = [float(end) for _, pixels in images.blocks() for end in (pixels.min(), pixels.max())]
+        low, high = min(0.0, *ends), max(ends)
         return replace(rule, low=low, high=high if high > low else low + 1)
 
-    def conform(self, image: Pixels) -> Pixels:
-        """A decoded image in this rule's bands. Raises FewlabelError if it is of another kind."""
-        bands = image.shape[2]
-        if image.dtype != self.dtype or (bands != self.bands and {bands, self.bands} != {1, 3}):
-            raise FewlabelError(
-                f"it is {_kind(image)}, but the model takes {_describe(self.dtype, self.bands)}"
-            )
-        if self.dtype != "uint8":
-            low, high, margin = (
-                float(image.min()),
-                float(image.max()),
-                _MARGIN * (self.high - self.low),
-            )
-            if low < self.low - margin or high > self.high + margin:
-                raise FewlabelError(
-                    f"its values run from {low:g} to {high:g}, but the model's from {self.low:g} "
-                    f"to {self.high:g}; is it of another bit depth or scale?"
-                )
-        if bands == self.bands:
-            return image
-        if bands == 1:
-            return image.repeat(3, axis=2)
-        grey = image @ _LUMA[:, None]
-        return (grey if image.dtype.kind == "f" else grey.round()).astype(image.dtype)
+    def refusals(self, pixels: Pixels) -> dict[int, str]:
+        """The rows of these decoded images that are of another kind or scale, and the reasons."""
+        bands = pixels.shape[3]
+        if pixels.dtype != self.dtype or (bands != self.bands and {bands, self.bands} != {1, 3}):
+            own = _describe(self.dtype, self.bands)
+            reason = f"it is {_kind(pixels)}, but the model takes {own}"
+            return dict.fromkeys(range(len(pixels)), reason)
+        if self.dtype == "uint8":
+            return {}
+        lows, highs = (end(pixels, axis=(1, 2, 3)).astype(float) for end in (np.min, np.max))
+        margin = _MARGIN * (self.high - self.low)
+        outside = (lows < self.low - margin) | (highs > self.high + margin)
+        return {
+            row: f"its values run from {lows[row]:g} to {highs[row]:g}, but the model's from "
+            f"{self.low:g} to {self.high:g}; is it of another bit depth or scale?"
+            for row in np.flatnonzero(outside).tolist()
+        }
+
+    def conform(self, pixels: Pixels) -> Pixels:
+        """Decoded images that it does not refuse, in this rule's bands."""
+        if pixels.shape[3] == self.bands:
+            return pixels
+        if pixels.shape[3] == 1:
+            return pixels.repeat(3, axis=3)
+        grey = pixels @ _LUMA[:, None]
+        return (grey if pixels.dtype.kind == "f" else grey.round()).astype(pixels.dtype)
 
     def __str__(self) -> str:
         values = "" if self.dtype == "uint8" else f", from {self.low:g} to {self.high:g}"
         return f"{self.size} px, {_describe(self.dtype, self.bands)}{values}"
 
 
-def _kind(image: Pixels) -> str:
-    return _describe(image.dtype.name, image.shape[2])
+def _kind(pixels: Pixels) -> str:
+    return _describe(pixels.dtype.name, pixels.shape[3])
 
 
 def _describe(dtype: str, bands: int) -> str:

@@ -84,8 +84,8 @@ class Records:
                         f"{self.name}, row {number}: the label {label!r} has no path."
                     )
             elif isinstance(image, str | os.PathLike | int):
-                path = _file_named(self.folder, str(image))
-                entries[number] = Entry(path, str(path), *about)
+                path = str(_file_named(self.folder, str(image)))
+                entries[number] = Entry(path, path, *about)
             else:
                 entries[number] = Entry(image_source(image), f"{self.name}[{number}]", *about)
         if not entries:
@@ -115,7 +115,7 @@ class Records:
         missing = [
             f"row {number} ({entry.name!r})"
             for number, entry in entries.items()
-            if isinstance(entry.source, Path) and not holding_file(entry.name)
+            if isinstance(entry.source, str) and not holding_file(entry.name)
         ]
         if missing:
             raise FewlabelError(

@@ -78,7 +78,7 @@ def _identity(entry: Entry) -> object:
     if isinstance(entry.source, bytes):
         return entry.name, entry.source
     try:
-        status = entry.source.stat() if isinstance(entry.source, Path) else None
+        status = os.stat(entry.source) if isinstance(entry.source, str) else None
     except OSError:
         return entry  # the decoder names the fault
     # Some network and removable drives number every file 0.
@@ -121,7 +121,8 @@ class _Search:
         """Heed a table's column of splits."""
         if self.purpose == "test":
             return for_scoring(entries, lambda entry, names: entry.split in names) or entries
-        kept = [e for e in entries if not (self.purpose and e.split in TEST + VALIDATION)]
+        held_out = TEST + VALIDATION if self.purpose else ()
+        kept = [entry for entry in entries if entry.split not in held_out]
         if len(kept) < len(entries):
             self.reporter.warn(
                 f"Left out {counted(len(entries) - len(kept), 'row')} whose split is test or "
@@ -142,7 +143,7 @@ class _Search:
         if suffix in ARRAY_SUFFIXES:
             return read_array_file(path, labeled=self.labeled)
         if suffix in IMAGE_SUFFIXES:
-            return [Entry(path, str(path))]
+            return [Entry(str(path), str(path))]
         raise FewlabelError(
             f"{path} is not an image, a folder, an archive (zip, tar), a table (csv, tsv, xlsx, "
             "parquet) or an array file (npy, npz). Save it as one of these."

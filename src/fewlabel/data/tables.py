@@ -71,8 +71,8 @@ def write_table(table: Path, header: Sequence[str], rows: Iterable[Sequence[str]
 
 def paths_for(table: Path, names: Iterable[str]) -> list[str]:
     """Paths as `table` gives them: relative for images in or below its folder, else absolute."""
-    inside = os.path.join(table.absolute().parent, "")  # noqa: PTH118 (keeps the last separator)
-    return [str(Path(name).absolute()).removeprefix(inside) for name in names]
+    inside, here = os.path.join(table.absolute().parent, ""), str(Path.cwd())
+    return [os.path.join(here, name).removeprefix(inside) for name in names]
 
 
 def _is_formula(cell: str) -> bool:

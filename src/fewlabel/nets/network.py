@@ -40,7 +40,9 @@ class Network(nn.Module):
             images = layer(images)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.layers(images.contiguous(memory_format=torch.channels_last)).mean(dim=(2, 3))
+        maps = self.layers(images.contiguous(memory_format=torch.channels_last))
+        # Pooled with the channels last, so that the gradient comes back in that layout too.
+        return maps.permute(0, 2, 3, 1).mean(dim=(1, 2))
 
     def last_maps(self, images: Tensor) -> Tensor:
         """What `forward` pools."""

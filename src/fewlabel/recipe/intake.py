@@ -180,7 +180,7 @@ def read_for_training(
     if not entries:
         raise FewlabelError("No image is left to train on.")
     stack = stack or (start.preprocessing.stack if start else None)
-    side = typical_side(entries, plan.MARKS_SIZES[-1], stack)
+    side = typical_side(entries, stack) or largest
     size = size or (start.preprocessing.size if start else plan.working_size(side, largest))
     rule = replace(start.preprocessing if start else Decoding(size=size), size=size, stack=stack)
     images = read_images(entries, rule, reporter)

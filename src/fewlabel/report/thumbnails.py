@@ -7,7 +7,7 @@ from io import BytesIO
 import numpy as np
 from PIL import Image
 
-from fewlabel.data.decode import decode_whole, resized
+from fewlabel.data.decode import decode
 from fewlabel.data.images import Entry, Pixels
 from fewlabel.errors import FewlabelError
 
@@ -31,11 +31,9 @@ def data_urls(images: Sequence[Pixels]) -> list[str]:
 
 def _shrunk(entry: Entry, side: int, stack: str | None) -> Pixels:
     try:
-        image = decode_whole(entry.source, side, stack)
+        return decode(entry.source, side, stack, squeeze=False)
     except FewlabelError:  # it was moved since it was first read; its name still shows
         return np.zeros((1, 1, 1), np.uint8)
-    scale = min(1, side / max(image.shape[:2]))
-    return resized(image, *(max(1, round(scale * length)) for length in image.shape[:2]))
 
 
 def _in_three_bands(image: Pixels) -> Pixels:

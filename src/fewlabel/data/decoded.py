@@ -1,0 +1,82 @@
+"""Hold decoded images, which may differ in depth and bands, until one rule makes them alike."""
+
+import math
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from fewlabel.data.images import Pixels
+from fewlabel.errors import FewlabelError
+from fewlabel.outputs import cache_folder
+
+_MOST_BYTES_IN_MEMORY = 2 * 10**9
+_VALUES_A_BLOCK = 2**24
+
+
+class Block(NamedTuple):
+    """Images of one depth and shape, and the place of each in a list."""
+
+    rows: np.ndarray
+    pixels: Pixels
+
+
+def blocks_of(images: Iterable[tuple[int, Pixels]]) -> list[Block]:
+    kinds: dict[object, dict[int, Pixels]] = defaultdict(dict)
+    for row, image in images:
+        kinds[image.dtype, image.shape][row] = image
+    return [Block(np.array([*kind]), np.array([*kind.values()])) for kind in kinds.values()]
+
+
+def empty_pixels(shape: tuple[int, ...], dtype: DTypeLike) -> Pixels:
+    """An array in memory, or if it is large, in a file that vanishes with it."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size <= _MOST_BYTES_IN_MEMORY:
+        return np.empty(shape, dtype)
+    folder = cache_folder()  # the system's temporary one may itself lie in memory
+    folder.mkdir(parents=True, exist_ok=True)
+    # A full disk would kill the process at the first write to a page that has no place.
+    if shutil.disk_usage(folder).free < size:
+        raise FewlabelError(
+            f"The decoded images take {size / 1e9:.1f} GB, which {folder} has no room for. "
+            "Set FEWLABEL_CACHE to a folder on a larger disk, or use a smaller --size."
+        )
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+
+
+class Decoded:
+    """For each of `count` images, its pixels or the reason in `errors` why it has none.
+
+    Each kind has an array with a row for every image. Rows that are never written take no memory,
+    and the usual set, of one kind, needs no copy to be put together.
+    """
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.errors: dict[int, str] = {}
+        self._kinds: dict[tuple[np.dtype, int], tuple[np.ndarray, Pixels]] = {}
+
+    def put(self, rows: np.ndarray, pixels: Pixels) -> None:
+        if (kind := (pixels.dtype, pixels.shape[3])) not in self._kinds:
+            array = empty_pixels((self.count, *pixels.shape[1:]), pixels.dtype)
+            self._kinds[kind] = np.zeros(self.count, bool), array
+        written, array = self._kinds[kind]
+        written[rows], array[rows] = True, pixels
+
+    def blocks(self) -> Iterator[Block]:
+        for written, array in self._kinds.values():
+            step = 1 + _VALUES_A_BLOCK // array[0].size
+            for start in range(0, self.count, step):
+                wanted, pixels = written[start : start + step], array[start : start + step]
+                if len(rows := np.flatnonzero(wanted)):
+                    yield Block(start + rows, pixels if wanted.all() else pixels[rows])
+
+    def whole(self, dtype: DTypeLike, bands: int) -> Pixels | None:
+        """All the images, if every one is of this kind."""
+        written, array = self._kinds.get((np.dtype(dtype), bands), (np.zeros(1), None))
+        return array if written.all() else None
