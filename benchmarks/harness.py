@@ -1,5 +1,6 @@
 """What the speed benchmarks share: images, a stopwatch, and a fresh process for each contender."""
 
+import io
 import multiprocessing
 import platform
 import time
@@ -9,11 +10,47 @@ import numpy as np
 import torch
 from PIL import Image
 
+from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.model import Head, Model
+from fewlabel.model_folder import save_model
+from fewlabel.nets.network import Network
+from fewlabel.recipe.plan import default_network
+
 
 def images(count, size):
     """Smooth random RGB images. No contender's speed depends on what they show."""
     coarse = np.random.default_rng(0).integers(256, size=(count, 8, 8, 3), dtype=np.uint8)
     return np.stack([Image.fromarray(x).resize((size, size), Image.BICUBIC) for x in coarse])
+
+
+def write_folder(parent, count, shape, classes, suffix):
+    """Class folders of images with grain, which makes their files about as large as photos are."""
+    folder = parent / f"{count}-{shape[0]}-{classes}-{suffix}"
+    if folder.exists():
+        return folder
+    files, rng = [], np.random.default_rng(0)
+    for smooth in images(min(count // 50, 200), 32):
+        enlarged = np.asarray(Image.fromarray(smooth).resize(shape, Image.BICUBIC))
+        grain = rng.integers(-6, 7, (*shape[::-1], 1), np.int16)
+        files.append(io.BytesIO())
+        image = Image.fromarray((enlarged + grain).clip(0, 255).astype(np.uint8))
+        image.save(files[-1], Image.registered_extensions()[f".{suffix}"], quality=90)
+    for index in range(count):
+        file = folder / f"class {index % classes}" / f"{index}.{suffix}"
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(files[index % len(files)].getvalue())
+    time.sleep(2)  # a file that has only just changed is not cached
+    return folder
+
+
+def untrained_classifier(folder, size, classes):
+    """With the default network. Its speed does not depend on its weights."""
+    network = Network(default_network(size), bands=3, size=size)
+    network.measure_inputs(torch.rand(8, 3, size, size))
+    rule, head = Preprocessing(size=size, bands=3), Head(network.width, classes)
+    names = [f"class {index}" for index in range(classes)]
+    save_model(Model(preprocessing=rule, network=network, head=head, classes=names), folder)
+    return folder
 
 
 def calls_a_second(step, seconds):
@@ -23,6 +60,8 @@ def calls_a_second(step, seconds):
     while time.perf_counter() - started < seconds:
         step()
         calls += 1
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
     return calls / (time.perf_counter() - started)
 
 

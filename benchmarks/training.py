@@ -12,16 +12,20 @@ from harness import calls_a_second, images, machine, race
 from PIL import Image
 from torch import nn
 from torch.nn import functional
+from torch.utils.flop_counter import FlopCounterMode
 
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware, keep_freed_memory
 from fewlabel.engine.loop import Trainer
-from fewlabel.engine.optimisers import momentum_sgd
+from fewlabel.engine.optimisers import momentum_sgd, muon_and_adam
 from fewlabel.engine.schedules import trapezoid
+from fewlabel.methods.contrast import ContrastedViews
 from fewlabel.methods.surrogate import SurrogateClasses
 from fewlabel.nn import Network
-from fewlabel.views import Transformations, Views, seed_patches
+from fewlabel.recipe import plan
+from fewlabel.recipe.invariances import Invariances
+from fewlabel.views import Transformations, Views, Windows, seed_patches
 
 CLASSES, BATCH = 8000, 128
 # Of the direct algorithm. The first layer needs no gradient for its input.
@@ -52,17 +56,17 @@ class Patches(torch.utils.data.Dataset):
         return self.transform(self.patches[index % CLASSES]), index % CLASSES
 
 
-def usual_script(workers, seconds):
+def usual_script(workers, seconds, device="cpu"):
     network = nn.Sequential(
         *(nn.Conv2d(3, 64, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Conv2d(64, 64, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
         *(nn.Flatten(), nn.Linear(4096, 128), nn.ReLU(), nn.Dropout(), nn.Linear(128, CLASSES)),
-    )
+    ).to(device)
     optimiser = torch.optim.SGD(network.parameters(), 0.01, momentum=0.9, weight_decay=5e-4)
     batches = iter(torch.utils.data.DataLoader(Patches(), BATCH, True, num_workers=workers))
 
     def step():
-        views, classes = next(batches)
+        views, classes = (each.to(device) for each in next(batches))
         optimiser.zero_grad()
         functional.cross_entropy(network(views), classes).backward()
         optimiser.step()
@@ -70,16 +74,17 @@ def usual_script(workers, seconds):
     return BATCH * calls_a_second(step, seconds)
 
 
-def fewlabel(seconds):
+def fewlabel(seconds, device="cpu"):
     """Images a second in training, and in making the views alone."""
     keep_freed_memory()
     pixels, rng = torch.from_numpy(images(2000, 96)), np.random.default_rng(0)
-    views = Views(pixels, Preprocessing(size=96, bands=3), Transformations.exemplar_journal(), 32)
+    rule, changes = Preprocessing(size=96, bands=3), Transformations.exemplar_journal()
+    views = Views(pixels.to(device), rule, changes, 32)
     seeds = seed_patches(pixels, CLASSES, np.array([32, 40, 50, 62.5]) / 96, rng)
     network = Network("64c5-64c5-128f", bands=3, size=32)
-    objective = SurrogateClasses(network, views, seeds, batch=BATCH)
+    objective = SurrogateClasses(network, views, seeds, batch=BATCH).to(device)
     optimisers = momentum_sgd(objective, 0.01, weight_decay=5e-4)
-    train = partial(Trainer(hardware=Hardware.choose("cpu")).train, "", objective, optimisers)
+    train = partial(Trainer(hardware=Hardware.choose(device)).train, "", objective, optimisers)
 
     train(trapezoid, Budget(steps=3))
     started = time.monotonic()
@@ -87,6 +92,24 @@ def fewlabel(seconds):
     training = BATCH * steps / (time.monotonic() - started)
     drawing = calls_a_second(lambda: views.draw(seeds[rng.integers(CLASSES, size=BATCH)], rng), 1)
     return training, BATCH * drawing
+
+
+def default_pretraining(seconds):
+    """FLOP/s of direct convolutions that the first stage of `fit` is equal to."""
+    keep_freed_memory()
+    pixels, crops = torch.from_numpy(images(2000, 64)), plan.Pace.usual(64, 0.8, 0.5).pretraining
+    changes = Invariances(flips="horizontal").transformations()
+    views = crops.of(Views(pixels, Preprocessing(size=64, bands=3), changes, 64))
+    network = Network(plan.default_network(64), bands=3, size=crops.view)
+    network.measure_inputs(views.sample())
+    with FlopCounterMode(display=False) as counter:
+        network(views.sample()[:2, :, : crops.view, : crops.view]).sum().backward()
+    seeds = Windows.whole(np.arange(len(pixels)))
+    objective = ContrastedViews(network, network.width, views, seeds, batch=crops.batch)
+    optimisers = muon_and_adam(objective, *plan.RATES)
+    trainer = Trainer(hardware=Hardware.choose("cpu"))
+    steps = calls_a_second(partial(trainer.step, "", 0, objective, optimisers), seconds)
+    return steps * crops.batch * counter.get_total_flops() / 2
 
 
 def best_convolution():
@@ -115,6 +138,7 @@ def main():
         for workers in sorted({0, 1, 2, os.cpu_count() // 2})
     }
     others = {"fewlabel": partial(fewlabel, arguments.seconds), "ceiling": best_convolution}
+    others["fit"] = partial(default_pretraining, arguments.seconds)
     results = race(scripts | others, arguments.rounds)
     (training, drawing), ceiling = results["fewlabel"], results["ceiling"]
 
@@ -126,6 +150,7 @@ def main():
     print(f"augmentation's share of a step: {training / drawing:.1%}")
     share = training * FLOP_AN_IMAGE / ceiling
     print(f"share of the best convolution rate ({ceiling / 1e9:,.0f} GFLOP/s): {share:.0%}")
+    print(f"the same for the pretraining steps of fit: {results['fit'] / ceiling:.0%}")
 
 
 if __name__ == "__main__":

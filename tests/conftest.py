@@ -69,7 +69,7 @@ def interrupt_at(monkeypatch):
     """Checkpoint at every step, and press Ctrl-C at the given one. Returns the steps begun."""
 
     def interrupt_at(count):
-        step, steps = loop.Trainer._step, []
+        step, steps = loop.Trainer.step, []
 
         def interrupted(*arguments):
             steps.append(arguments[1])
@@ -79,7 +79,7 @@ def interrupt_at(monkeypatch):
 
         monkeypatch.setattr(loop, "_LEAST_SECONDS", 0)
         monkeypatch.setattr(loop, "_MOST_SECONDS", 0)
-        monkeypatch.setattr(loop.Trainer, "_step", interrupted)
+        monkeypatch.setattr(loop.Trainer, "step", interrupted)
         return steps
 
     return interrupt_at

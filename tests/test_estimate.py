@@ -7,7 +7,7 @@ from scipy.stats import binomtest
 import fewlabel
 from fewlabel.estimate import Estimate, weights_against_selection, wilson
 from fewlabel.recipe import plan
-from fewlabel.recipe.intake import Labels
+from fewlabel.recipe.labels import Labels
 from fewlabel.recipe.teacher import Teacher
 
 
@@ -96,7 +96,8 @@ def test_a_class_in_one_group_is_named_and_not_counted_as_wrong(capsys):
 
 def test_large_groups_get_every_trial():
     pace, rows = plan.Pace.usual(32, 0.8, 0.5), np.arange(2100)
-    assert [plan.Work.of(pace, g, 0, 1, trials=True).trials for g in (rows, rows % 6)] == [1, 3]
+    labels = [Labels([0, 1], rows, rows % 2, groups) for groups in (rows, rows % 6)]
+    assert [plan.Work.of(pace, each, 0, 1).trials for each in labels] == [1, 3]
 
 
 def test_a_sample_of_the_labels_is_weighted_to_the_shares_of_all():

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from fewlabel.data.preprocessing import Preprocessing
-from fewlabel.recipe.intake import Labels
 from fewlabel.recipe.invariances import judged
+from fewlabel.recipe.labels import Labels
 from fewlabel.views import Transformations, Views
 
 
@@ -30,7 +30,7 @@ def test_clothes_are_not_turned_or_flipped():
     result = chosen(
         sample["train_images"][:250, :, :, None], sample["train_labels"][:250].astype(int)
     )
-    assert (result.flips, result.turns, result.crop) == ("none", False, 0.8)
+    assert (result.flips, result.turns, result.crop) == ("none", False, 0.65)
 
 
 def test_classes_told_by_one_bands_level_keep_their_colour_but_may_turn():

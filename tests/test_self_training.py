@@ -47,7 +47,9 @@ def test_with_a_starting_model_unlabeled_images_get_pseudo_labels(model, capsys)
     assert taught.score(*stripes(10, seed=6)) == 1
 
 
-def test_of_many_labels_one_fold_is_held_out_and_then_learned(monkeypatch, tmp_path):
+@pytest.mark.parametrize("plenty", [20, 100])
+def test_of_many_labels_one_fold_is_held_out_and_then_learned(monkeypatch, tmp_path, plenty):
+    monkeypatch.setattr(plan, "_PLENTY", plenty)
     monkeypatch.setattr(plan, "_LABELS_A_FOLD", 15)
     model = fewlabel.Classifier(steps=20, verbose=False).fit(*stripes(20), stripes(20, seed=5)[0])
     assert model.estimate_.images == 15

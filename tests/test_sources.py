@@ -16,7 +16,7 @@ from fewlabel import FewlabelError
 from fewlabel.data.sources import find_images, find_labeled, find_training_data
 from fewlabel.options import Reading
 from fewlabel.progress import QUIET
-from fewlabel.recipe.intake import Labels, read_for_training
+from fewlabel.recipe.intake import labels_in, read_for_training
 
 X, Y = stripes(2)
 INDICES = np.arange(6) // 2
@@ -111,7 +111,7 @@ def test_array_files(tmp_path):
 def test_copies_and_groups_are_joined_into_one_side_of_any_split(capsys):
     groups = ["p1", "P1", None, "p2", None, None]
     entries = find_training_data(X[[0, 1, 1, 3, 4, 5]], Y, None, QUIET, groups=groups)
-    labels = Labels.found_in(read_for_training(entries, QUIET, size=16)[0], QUIET)
+    labels = labels_in(read_for_training(entries, QUIET, size=16)[0], QUIET)
     assert labels.groups.tolist() == [0, 0, 0, 1, 2, 3]
     assert "labels in images[1] (across) and images[2] (down)" in capsys.readouterr().err
 

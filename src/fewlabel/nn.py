@@ -35,4 +35,4 @@ def pretraining_objective(
         torch.from_numpy(read.pixels).to(device), read.preprocessing, transformations, size
     )
     seeds = Windows.whole(np.arange(len(read.pixels)))
-    return ContrastedViews(backbone, views, seeds, batch=batch, width=width).to(device)
+    return ContrastedViews(backbone, width, views, seeds, batch=batch).to(device)

@@ -42,10 +42,11 @@ Stack = Annotated[
 def begin(*, quiet: bool) -> "Reporter":
     """Set the process up for heavy work."""
     from fewlabel.engine.hardware import keep_freed_memory
-    from fewlabel.progress import Reporter
+    from fewlabel.engine.team import Team
+    from fewlabel.progress import SILENT, Reporter
 
     keep_freed_memory()
-    return Reporter(verbose=not quiet)
+    return Reporter(verbose=not quiet) if Team.launched().leads else SILENT
 
 
 def options_from(context: Context, kind: type[AnyOptions]) -> AnyOptions:

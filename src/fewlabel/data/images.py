@@ -4,10 +4,11 @@ import hashlib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -39,6 +40,15 @@ class Entry:
 def fingerprint(content: bytes | memoryview) -> int:
     """A digest that fits an int64."""
     return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
+
+
+def same_pixels(entries: Sequence[Entry], fingerprints: np.ndarray) -> list[list[Entry]]:
+    """The sets of images with one fingerprint, first those whose labels differ."""
+    values, counts = np.unique(fingerprints, return_counts=True)
+    sets: dict[int, list[Entry]] = {}
+    for row in np.flatnonzero(np.isin(fingerprints, values[counts > 1])).tolist():
+        sets.setdefault(fingerprints[row], []).append(entries[row])
+    return sorted(sets.values(), key=lambda copies: -len({e.label for e in copies} - {None}))
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:

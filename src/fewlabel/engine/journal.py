@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 import safetensors.torch
+import torch
 from filelock import FileLock, Timeout
 from torch import nn
 from torch.optim import Optimizer
 
 from fewlabel import __version__
+from fewlabel.engine.team import ALONE, Team
 from fewlabel.errors import FewlabelError
 from fewlabel.options import RunOptions
 from fewlabel.outputs import staged
@@ -26,6 +28,8 @@ from fewlabel.progress import Reporter
 Arrays = dict[str, np.ndarray]
 
 _INDEX, _LOCK = "run.json", "lock"
+_POSITION = "position"
+_LOCAL = ("init", "device")  # may differ from machine to machine
 
 
 @dataclass(frozen=True)
@@ -41,14 +45,15 @@ class Position:
 class Journal:
     """The finished results of a run, and the training state of the one under way.
 
-    A resumed run starts again from the top, and skips what the journal holds.
+    A resumed run starts again from the top, and skips what the journal holds. Only the team's
+    leader uses the folder, and passes on what it reads, so machines need share no disk.
     """
 
-    def __init__(self, folder: Path, options: RunOptions, started: float) -> None:
-        self._folder, self._scope = folder, ""
+    def __init__(self, folder: Path, options: RunOptions, started: float, team: Team) -> None:
+        self._folder, self._scope, self.team = folder, "", team
         self._identity: dict[str, Any] = {}
         self._earlier: dict[str, Any] = {"identity": {}, "seconds": 0}
-        if (folder / _INDEX).exists():
+        if team.leads and (folder / _INDEX).exists():
             with self._reading():
                 self._earlier = json.loads((folder / _INDEX).read_bytes())
         self._origin = started
@@ -71,6 +76,12 @@ class Journal:
             for array in arrays:
                 digest.update(np.ascontiguousarray(array).view(np.uint8).data)
             self._require({name: digest.hexdigest()}, readable=False)
+        leaders = self.team.agreed(self._identity)
+        if others := [n for n in leaders if leaders[n] != self._identity[n] and n not in _LOCAL]:
+            raise FewlabelError(
+                f"Process {self.team.rank} has other {' and '.join(others).replace('_', ' ')} "
+                "than the first. Give every machine the same data, command and fewlabel."
+            )
         self._origin += extra_seconds
         if self._earlier["seconds"]:
             self._origin = time.monotonic() - self._earlier["seconds"]
@@ -79,19 +90,22 @@ class Journal:
     def remember(self, name: str, compute: Callable[[], Mapping[str, Any]]) -> Arrays:
         """The numbers or arrays that `compute` returns, computed only once in the whole run."""
         path = self._folder / f"{_digest(name)}.result"
-        if not path.exists():
+        if not self.team.agreed(path.exists()):
             self._scope = path.stem
             arrays = {key: np.array(value, order="C") for key, value in compute().items()}
-            self._write(path, safetensors.numpy.save(arrays))
             self._scope = ""
-            for state in self._folder.glob(f"{path.stem}-*.state"):
-                state.unlink()
+            if self.team.leads:
+                self._write(path, safetensors.numpy.save(arrays))
+                for state in self._folder.glob(f"{path.stem}-*.state"):
+                    state.unlink()
         with self._reading():
-            return safetensors.numpy.load_file(path)
+            return safetensors.numpy.load(self._content(path))
 
     def save(
         self, stage: str, modules: nn.Module, optimisers: Sequence[Optimizer], at: Position
     ) -> None:
+        if not self.team.leads:
+            return
         tensors = dict(modules.state_dict())
         for place, optimiser in enumerate(optimisers):
             for index, state in optimiser.state_dict()["state"].items():
@@ -99,19 +113,19 @@ class Journal:
         tensors = {name: tensor.cpu().contiguous() for name, tensor in tensors.items()}
         deadline = None if at.deadline is None else at.deadline - self._origin
         position = json.dumps([at.step, at.started - self._origin, deadline, at.finished])
-        content = safetensors.torch.save(tensors, {"position": position})
-        self._write(self._state_of(stage), content)
+        tensors[_POSITION] = torch.tensor([*position.encode()], dtype=torch.uint8)
+        self._write(self._state_of(stage), safetensors.torch.save(tensors))
 
     def restore(
         self, stage: str, modules: nn.Module, optimisers: Sequence[Optimizer]
     ) -> Position | None:
         """Load what `save` wrote, if it did."""
         path = self._state_of(stage)
-        if not path.exists():
+        if not self.team.agreed(path.exists()):
             return None
-        with self._reading(), safetensors.safe_open(path, "pt") as file:
-            step, started, deadline, finished = json.loads(file.metadata()["position"])
-        tensors = safetensors.torch.load(path.read_bytes())
+        with self._reading():
+            tensors = safetensors.torch.load(self._content(path))
+            step, started, deadline, finished = json.loads(bytes(tensors.pop(_POSITION).tolist()))
         modules.load_state_dict({name: t for name, t in tensors.items() if "/" not in name})
         for name in filter(lambda name: "/" in name, tensors):
             place, index, key = name.split("/")
@@ -125,11 +139,14 @@ class Journal:
         deadline = None if deadline is None else self._origin + deadline
         return Position(step, self._origin + started, deadline, finished)
 
+    def _content(self, path: Path) -> bytes:
+        return self.team.leaders_bytes(path.read_bytes() if self.team.leads else b"")
+
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
             yield
-        except (ValueError, safetensors.SafetensorError) as error:
+        except (ValueError, KeyError, safetensors.SafetensorError) as error:
             raise FewlabelError(
                 f"Cannot resume, since {self._folder} is damaged. Delete it, and start again."
             ) from error
@@ -161,10 +178,13 @@ class Journal:
 
 @contextmanager
 def journal_for(
-    out: Path, options: RunOptions, started: float, reporter: Reporter
+    out: Path, options: RunOptions, started: float, reporter: Reporter, team: Team = ALONE
 ) -> Iterator[Journal]:
     """The journal of the run that writes `out`. It lies beside it, until the run has finished."""
     folder = out.resolve().with_name(f"{out.resolve().name}.fewlabel-unfinished")
+    if not team.leads:
+        yield Journal(folder, options, started, team)
+        return
     folder.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(folder / _LOCK).acquire(blocking=False)
@@ -185,7 +205,7 @@ def journal_for(
                     entry.unlink(missing_ok=True)
             if options.resume and not unfinished and not out.exists():
                 reporter.warn(f"No unfinished run is kept for {out}, so this one starts afresh.")
-            yield Journal(folder, options, started)
+            yield Journal(folder, options, started, team)
             finished = True
     finally:
         if finished or not (folder / _INDEX).exists():

@@ -15,6 +15,7 @@ from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware
 from fewlabel.engine.journal import Journal, Position
 from fewlabel.engine.schedules import Schedule
+from fewlabel.engine.team import ALONE, Team
 from fewlabel.errors import FewlabelError, counted
 from fewlabel.progress import QUIET, Reporter
 
@@ -44,7 +45,7 @@ class _Curve(nn.Module):
 class Trainer:
     """Trains objectives: modules that take a NumPy generator, draw a batch, and return its loss.
 
-    All randomness follows from the seed, the name of the stage and the number of the step. So
+    All randomness follows from the seed, the stage's name, the step and the process. So
     weights and optimiser state, which a `journal` keeps, are all that it takes to resume.
     `curves` gets each stage's steps and mean losses.
     """
@@ -53,12 +54,13 @@ class Trainer:
     seed: int = 0
     reporter: Reporter = QUIET
     journal: Journal | None = None
+    team: Team = ALONE
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
 
     @contextmanager
-    def seeded(self, stage: str, step: int = 0) -> Iterator[np.random.Generator]:
+    def seeded(self, stage: str, *numbers: int) -> Iterator[np.random.Generator]:
         """Yield a generator, and seed PyTorch's meanwhile. The caller's own are left alone."""
-        rng = np.random.default_rng([self.seed, zlib.crc32(stage.encode()), step])
+        rng = np.random.default_rng([self.seed, zlib.crc32(stage.encode()), *numbers])
         device = self.hardware.device
         gpus = [] if device.type == "cpu" else [device]
         with torch.random.fork_rng(gpus, device_type=device.type):
@@ -88,15 +90,16 @@ class Trainer:
         budget, due = replace(budget, deadline=at.deadline), time.monotonic() + _LEAST_SECONDS
         groups = [group for optimiser in optimisers for group in optimiser.param_groups]
         rates = [group["lr"] for group in groups]
-        objective.train()
+        stepped = self.team.synchronised(objective).train()
         with self.reporter.bar(stage) as show:
             while not at.finished:
                 done = budget.done(at.step, at.started)
+                done = done if budget.deadline is None else self.team.agreed(done)
                 show(done)
                 if factor := done < 1 and schedule(at.step, done):
                     for group, rate in zip(groups, rates, strict=True):
                         group["lr"] = rate * factor
-                    curve.add(done, self._step(stage, at.step, objective, optimisers))
+                    curve.add(done, self.step(stage, at.step, stepped, optimisers))
                 at = replace(at, step=at.step + 1) if factor else replace(at, finished=True)
                 if (now := time.monotonic()) > due or at.finished:
                     check_finite(stage, [curve.losses, *objective.state_dict().values()])
@@ -111,10 +114,12 @@ class Trainer:
         )
         return at.step
 
-    def _step(
+    def step(
         self, stage: str, step: int, objective: nn.Module, optimisers: Sequence[Optimizer]
     ) -> Tensor:
-        with self.seeded(stage, step) as rng, self.hardware.autocast(), torch.enable_grad():
+        """Nothing here waits for a GPU, not even for the loss."""
+        seeded = self.seeded(stage, step, self.team.rank)
+        with seeded as rng, self.hardware.autocast(), torch.enable_grad():
             loss = objective(rng)
         loss.backward()
         with self.hardware.autocast():  # for Muon's matrix products

@@ -1,13 +1,11 @@
 """Exemplar-CNN's task, with the classes of one batch at a time."""
 
-from typing import cast
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fewlabel.nets.network import Network
+from fewlabel.engine.team import ALONE, Team
 from fewlabel.views import Views, Windows
 
 _HIDDEN, _PROJECTED = 512, 128
@@ -19,28 +17,36 @@ class ContrastedViews(nn.Module):
     """Each seed is a class, whose weights are the features of its other views.
 
     A class so teaches something the first time that it is seen, where weights of its own would
-    first have to be learned, and memory does not grow with the number of seeds. A module that is
-    no `Network` needs the `width` of its output.
+    first have to be learned, and memory does not grow with the number of seeds. `width` is that
+    of the network's output. In a `team`, a view is contrasted with those of every process.
     """
 
     def __init__(
-        self, network: nn.Module, views: Views, seeds: Windows, *, batch: int, width: int = 0
+        self,
+        network: nn.Module,
+        width: int,
+        views: Views,
+        seeds: Windows,
+        *,
+        batch: int,
+        team: Team = ALONE,
     ) -> None:
         super().__init__()
         self.network = network
         self.head = nn.Sequential(
-            nn.Linear(width or cast(Network, network).width, _HIDDEN, bias=False),
+            nn.Linear(width, _HIDDEN, bias=False),
             nn.BatchNorm1d(_HIDDEN),
             nn.ReLU(inplace=True),
             nn.Linear(_HIDDEN, _PROJECTED),
         )
-        self._views, self._seeds = views, seeds
+        self._views, self._seeds, self._team = views, seeds, team
         self._seeds_a_batch = min(batch // _VIEWS_A_SEED, len(seeds))
 
     def forward(self, rng: np.random.Generator) -> Tensor:
         chosen = rng.choice(len(self._seeds), self._seeds_a_batch, replace=False)
         views = self._views.draw(self._seeds[chosen.repeat(_VIEWS_A_SEED)], rng)
-        return contrastive_loss(self.head(self.network(views)).unflatten(0, (len(chosen), -1)))
+        features = self._team.gathered(self.head(self.network(views)))
+        return contrastive_loss(features.unflatten(0, (-1, _VIEWS_A_SEED)))
 
 
 def contrastive_loss(features: Tensor) -> Tensor:

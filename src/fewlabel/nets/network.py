@@ -58,3 +58,14 @@ class Network(nn.Module):
             maps = layer(maps)
             if isinstance(layer, nn.ReLU):
                 yield maps
+
+
+class BothWays(nn.Module):
+    """The mean of what `network` gives for an image and for its mirror image."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (self.network(images).float() + self.network(images.flip(3))) / 2

@@ -22,7 +22,8 @@ from fewlabel.papers.disturb_presets import CIFAR10
 from fewlabel.progress import Reporter
 from fewlabel.recipe.disturb import DisturbSettings, train_disturbed
 from fewlabel.recipe.exemplar import ExemplarSettings, train_exemplar
-from fewlabel.recipe.intake import Labels, read_for_training
+from fewlabel.recipe.intake import read_for_training
+from fewlabel.recipe.labels import Labels
 
 
 class _PaperEstimator(BaseEstimator):

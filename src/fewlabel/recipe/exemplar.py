@@ -70,8 +70,8 @@ def train_exemplar(
         network = Network(settings.network, bands=rule.bands, size=settings.view).to(device)
         network.measure_inputs(views.draw(seeds[rng.integers(len(seeds), size=2000)], rng))
         if settings.method == "contrast":
-            contrast = ContrastedViews(network, views, seeds, batch=settings.batch).to(device)
-            optimisers = muon_and_adam(contrast, *plan.RATES)
+            contrast = ContrastedViews(network, network.width, views, seeds, batch=settings.batch)
+            optimisers = muon_and_adam(contrast.to(device), *plan.RATES)
             return network, {
                 "steps": trainer.train("Pretraining", contrast, optimisers, trapezoid, budget)
             }

@@ -17,7 +17,7 @@ from torch.nn import functional
 from fewlabel.nets.network import Network
 from fewlabel.options import Flips, Options
 from fewlabel.recipe import plan
-from fewlabel.recipe.intake import Labels
+from fewlabel.recipe.labels import Labels
 from fewlabel.views import Transformations, Views, Windows
 from fewlabel.views.windows import Indices
 
@@ -121,7 +121,7 @@ def judged(
         flips=flips[horizontal + 2 * vertical],
         turns=all(harmless(plain.rot90(turns, (2, 3)), _FLIP_COST) for turns in (1, 2)),
         colour=next((colour for colour in _COLOURS if harmless(draw(colour), _COLOUR_COST)), 0.0),
-        crop=plan.TEXTURE_CROP if harmless(_one_quarter(plain), _CROP_COST) else Invariances.crop,
+        crop=plan.TEXTURE_CROP if harmless(_one_quarter(plain), _CROP_COST) else plan.OBJECT_CROP,
     )
     return invariances, skill
 

@@ -15,13 +15,15 @@ from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware
 from fewlabel.engine.journal import Journal
 from fewlabel.engine.loop import Trainer, check_finite
+from fewlabel.engine.team import ALONE
 from fewlabel.model import Head, Model, Seen
 from fewlabel.nets.network import Network
 from fewlabel.options import Options
 from fewlabel.progress import SILENT, Reporter
 from fewlabel.recipe import plan
-from fewlabel.recipe.intake import Labels, read_for_training, with_few_unlabeled
+from fewlabel.recipe.intake import labels_in, read_for_training, with_few_unlabeled
 from fewlabel.recipe.invariances import Invariances
+from fewlabel.recipe.labels import Labels
 from fewlabel.recipe.stages import Stages
 from fewlabel.recipe.start import Pretrained, start_from
 from fewlabel.views import Transformations, Views
@@ -61,11 +63,13 @@ class Job:
         """`minutes` count from `started`, a `time.monotonic`."""
         if labeled:
             Labels.of(entries)  # any fault in them shows before the long reading
-        hardware, start = Hardware.choose(options.device), start_from(options)
+        team = journal.team if journal else ALONE
+        hardware, start = Hardware.choose(options.device, team), start_from(options)
+        hardware = replace(hardware, bfloat16=team.unanimous(hardware.bfloat16))
         model = start if isinstance(start, Model) else None
         if model and model.settings.get("method") == "marks" and not options.method:
             options = replace(options, method="marks")
-        largest, most = plan.LARGEST_SIZE, len(entries)
+        largest, most = None, len(entries)
         if options.method == "marks":
             largest, most = plan.MARKS_SIZES[-1], plan.MARKS_POOL
         elif isinstance(start, Pretrained) or (model and model.network.backbone):
@@ -79,7 +83,7 @@ class Job:
             entries, reporter, size=options.size, largest=largest, start=model, stack=options.stack
         )
         reading = time.monotonic() - before_reading
-        labels = Labels.found_in(images, reporter) if labeled else None
+        labels = labels_in(images, reporter) if labeled else None
         extra = reading if options.minutes and reading > 60 * options.minutes / 3 else 0.0
         if extra:
             reporter.say(f"Reading took {reading:.0f} s, over a third of the time: adding that.")
@@ -98,7 +102,9 @@ class Job:
         deadline = options.minutes and (
             started + 60 * options.minutes * (1 - _SHARE_TO_FINISH) - _SECONDS_TO_FINISH
         )
-        trainer = Trainer(hardware=hardware, seed=options.seed, reporter=reporter, journal=journal)
+        trainer = Trainer(
+            hardware=hardware, seed=options.seed, reporter=reporter, journal=journal, team=team
+        )
         return cls(options, trainer, start, images, side, labels, deadline)
 
     def for_marks(self) -> Self:
@@ -109,7 +115,7 @@ class Job:
             entries, reporter, size=options.size, largest=plan.MARKS_SIZES[-1], stack=options.stack
         )
         images = replace(images, failures=self.images.failures | images.failures)
-        labels = Labels.found_in(images, SILENT)
+        labels = labels_in(images, SILENT)
         return replace(self, options=replace(options, method="marks"), images=images, labels=labels)
 
     @cached_property
@@ -148,7 +154,7 @@ class Job:
         colour = max(invariances.colour, plan.LEAST_PRETRAINING_COLOUR)
         pretraining = replace(invariances, colour=colour).overridden_by(options).transformations()
         pace = plan.Pace.usual(rule.size, invariances.crop, invariances.colour)
-        notation = plan.default_network(rule.size)
+        notation = plan.default_network(rule.size, options.minutes)
         if options.method == "marks":
             pace, notation = plan.Pace.for_marks(rule.size), plan.MARKS_NETWORK
         network = self._network(options.network or notation, pace.pretraining.view)
@@ -165,7 +171,10 @@ class Job:
                 f"At {size} px, the images are under 1/{_SHRINKING_TO_MENTION} of their size. "
                 "If small details tell the classes apart, raise --size."
             )
-        reporter.say(f"Training on {self.trainer.hardware} at {size} px. Views use {invariances}.")
+        place = str(self.trainer.hardware)
+        if (processes := self.trainer.team.size) > 1:
+            place += f" by {processes} processes"
+        reporter.say(f"Training on {place} at {size} px. Views use {invariances}.")
 
     def model(
         self, network: Network, head: Head | None, views: Invariances, settings: dict[str, Any]

@@ -12,14 +12,14 @@ from fewlabel.engine.budget import Budget
 from fewlabel.methods.calibration import TYPICAL_SCALE, scale_for
 from fewlabel.model import Head
 from fewlabel.recipe import plan
-from fewlabel.recipe.intake import Labels
+from fewlabel.recipe.labels import Labels
 from fewlabel.recipe.stages import Stages
 from fewlabel.recipe.teacher import Opinion, Teacher, on_frozen, on_tuned
 from fewlabel.views.windows import Indices
 
 _MOST_LABELS_FOR_HEADS, _LEAST_LABELS_FOR_HEADS = 6000, 500
 _TIME_FOR_POOL = 0.25  # at most, of the time left
-_POOL_FOR_HEAD = 0.2
+_POOL_FOR_HEAD, _POOLS_FOR_HEAD = 0.2, (500, 3000)  # its share, and its least and most
 _LEAST_POOL = 50
 _GENTLE_EFFORT, _GENTLE_STEPS = 0.05, 300
 _PSEUDO_TO_TRUE = 3  # at most, in a batch
@@ -50,12 +50,13 @@ def learn(
 
     The network has `learned` some images' labels already.
     """
-    known, pool, budget = _within_time(stages, labels, work.trials + pretrained, budget)
+    known, pool, budget = _within_time(stages, labels, work, pretrained, budget)
     both, count = np.concatenate([known.images, pool]), len(known.images)
     opinions, probe, steps = [], None, 0
     if pretrained:
-        frozen = stages.trainer.remember("Features", lambda: stages.features(both))
-        opinions, probe = on_frozen(frozen, known), (known, frozen[:count])
+        asked = known.images if work.plenty else both
+        frozen = stages.trainer.remember("Features", lambda: stages.features(asked, both_ways=True))
+        opinions, probe = [] if work.plenty else on_frozen(frozen, known), (known, frozen[:count])
 
     with stages.trainer.seeded("Folds") as rng:
         folds = labels.folds(work.folds, rng)
@@ -70,7 +71,7 @@ def learn(
             budget.after(steps).first(work.trial_steps / (work.steps - fold * work.trial_steps)),
             probe=probe and (known[~rows], probe[1][np.flatnonzero(~rows)]),
         )
-        trials.append((rows, tried.features(both)))
+        trials.append((rows, tried.features(both, both_ways=work.trials == 1)))
     if trials:
         opinions.append(on_tuned(trials, known))
     if work.trials == 1:
@@ -78,14 +79,14 @@ def learn(
     teacher = Teacher.of(opinions, known, learned) if opinions else None
 
     stage, taught, emphasis = "Learning the labels", labels, None
-    may_keep = pretrained and work.trials != 1 and not stages.network.backbone
+    may_keep = pretrained and work.trials != 1 and stages.pace.trials
     if teacher and len(pool):
         sure, guesses = teacher.pseudo_labels()
         stage = "Learning the labels and pseudo-labels"
         taught = labels.extended(pool[sure], guesses)
         emphasis = np.ones(len(taught.images))
         emphasis[: len(labels.images)] = max(1, len(sure) / (_PSEUDO_TO_TRUE * len(labels.images)))
-    elif may_keep and _frozen_suffice(opinions, known):
+    elif may_keep and stages.trainer.team.agreed(_frozen_suffice(opinions, known)):
         effort = _GENTLE_EFFORT
         if not (stages.options.steps or budget.deadline):
             budget = Budget(steps=steps + _GENTLE_STEPS)
@@ -100,9 +101,10 @@ def _frozen_suffice(opinions: list[Opinion], labels: Labels) -> bool:
 
 
 def _within_time(
-    stages: Stages, labels: Labels, passes: int, budget: Budget
+    stages: Stages, labels: Labels, work: plan.Work, pretrained: bool, budget: Budget
 ) -> tuple[Labels, Indices, Budget]:
-    """The labels and the pool that there is time to embed `passes` times, and the time to train."""
+    """The labels and the pool that there is time to embed, and the time that is left to train."""
+    passes = work.trials + pretrained
 
     def seconds_an_image() -> Tensor:
         sample = np.resize(labels.images, 4 * stages.pace.labels.batch)
@@ -113,14 +115,14 @@ def _within_time(
         left = (budget.deadline or 0) - time.monotonic()
         return torch.tensor([seconds, _TIME_FOR_POOL * left / seconds / max(passes, 1)])
 
-    seconds, most = 0.0, max(_MOST_LABELS_FOR_HEADS, stages.pace.pool)
+    seconds, most = 0.0, max(_MOST_LABELS_FOR_HEADS, work.pool)
     if budget.deadline:
         seconds, most = stages.trainer.remember("Speed", seconds_an_image).tolist()
     with stages.trainer.seeded("Pool") as rng:
         count = int(np.clip(most, _LEAST_LABELS_FOR_HEADS, _MOST_LABELS_FOR_HEADS))
         known = labels if len(labels.images) <= count else labels.at_most(count, rng)
         pool = rng.permutation(np.setdiff1d(np.arange(len(stages.views.pixels)), labels.images))
-    pool = pool[: int(np.clip(most, 0, stages.pace.pool))]
+    pool = pool[: int(np.clip(most, 0, work.pool))]
     pool = pool if passes and len(pool) >= _LEAST_POOL else pool[:0]
     if budget.deadline:
         finishing = seconds * (len(known.images) + _for_head(len(pool)))
@@ -129,7 +131,7 @@ def _within_time(
 
 
 def _for_head(pool: int) -> int:
-    return min(pool, max(int(_POOL_FOR_HEAD * pool), 10 * _LEAST_POOL))
+    return min(pool, int(np.clip(_POOL_FOR_HEAD * pool, *_POOLS_FOR_HEAD)))
 
 
 def _finished(

@@ -5,13 +5,17 @@ from typing import Self
 
 import numpy as np
 
+from fewlabel.estimate import enough_to_tell
+from fewlabel.recipe.labels import Labels
 from fewlabel.views import Transformations, Views
-from fewlabel.views.transformations import Factors
+from fewlabel.views.transformations import UNCHANGED, Factors
 
-LARGEST_SIZE, _SMALLEST_SIZE = 48, 16
+LARGEST_SIZE, _SMALLEST_SIZE = 64, 16
+# The network quarters the side before its second layer. Small images do better if enlarged for it.
+_ENLARGEMENT = 1.5
 MARKS_SIZES = range(96, 385)
 BACKBONE_SIZE = 224
-TEXTURE_CROP = 0.5
+TEXTURE_CROP, OBJECT_CROP = 0.5, 0.65
 # With less, pretraining tells images apart by their mean colour, and learns little else.
 LEAST_PRETRAINING_COLOUR = 0.3
 
@@ -31,15 +35,25 @@ MARKS_STEPS = 1200
 _LEAST_VIEW = 24
 PRETRAINING_COST = 2.0  # the time of one of its steps, in those with labels
 _FOLDS, _LABELS_A_FOLD = 3, 500
+_PLENTY, _POOLS_FOR_PLENTY = 100, 3  # labels a class
+# A narrow network learns more in a short run, and a wide one in a long run. By the least minutes:
+_WIDTHS = {0: (32, 64, 128, 256), 1: (48, 96, 160, 256), 10: (64, 128, 256, 384)}
 
 
-def working_size(typical_side: int, largest: int = LARGEST_SIZE) -> int:
-    return int(np.clip(typical_side, _SMALLEST_SIZE, largest))
+def working_size(typical_side: int, largest: int | None) -> int:
+    """For the default network, or for another that takes up to `largest`."""
+    wanted = typical_side if largest else round(_ENLARGEMENT * typical_side)
+    return int(np.clip(wanted, _SMALLEST_SIZE, largest or LARGEST_SIZE))
 
 
-def default_network(size: int) -> str:
-    stages = "C3(S1P1)@48-MP2(S2)-BN-C3(S1P1)@96-BN-C3(S1P1)@160-MP2(S2)-BN-C3(S1P1)@256-BN"
-    return f"Std-White{2 if size < 96 else 4}-{stages}"
+def default_network(size: int, minutes: float | None = None) -> str:
+    widths = _WIDTHS[max(least for least in _WIDTHS if least <= (minutes or 1))]
+    first, second, third, last = (f"C3(S1P1)@{width}" for width in widths)
+    return f"Std-White{_cell(size)}-{first}-MP2(S2)-BN-{second}-BN-{third}-MP2(S2)-BN-{last}-BN"
+
+
+def _cell(size: int) -> int:
+    return 2 if size < 96 else 4
 
 
 @dataclass(frozen=True)
@@ -52,84 +66,127 @@ class Crops:
     batch: int
     view: int
     shares: Factors
+    stretch: Factors = (0.8, 1.25)
     tone: float = 0.0
 
     @classmethod
-    def at_scale(cls, batch: int, view: int, size: int) -> Self:
-        """They show things at about the scale that prediction sees them at."""
-        return cls(batch, view, (0.75 * view / size, min(1.4 * view / size, 1.1)))
+    def at_scale(cls, batch: int, view: int, size: int, spread: float) -> Self:
+        """They show things within this factor of the scale that prediction sees them at."""
+        return cls(batch, view, (view / size / spread, min(spread * view / size, 1.1)))
 
     def of(self, views: Views) -> Views:
         power, grey = (2**-self.tone, 2**self.tone), max(views.changes.grey, self.tone / 5)
-        changes = replace(views.changes, crop=self.shares, stretch=(0.8, 1.25), rotation=10.0)
+        changes = replace(views.changes, crop=self.shares, stretch=self.stretch, rotation=10.0)
         return replace(views, size=self.view, changes=replace(changes, power=power, grey=grey))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Pace:
-    """The views of each stage, and the `pool` of images for self-training.
+    """What sets the three kinds of run apart: the usual one, one for marks, and a backbone's.
 
-    `steps` are those of pretraining and of the labels, where they do not grow with the data.
+    It has the views of each stage, and the least and most steps, between which the data decides.
+    Up to `pool` images get pseudo-labels, and each adds `steps_a_pseudo_label`.
     """
 
     pretraining: Crops
     labels: Crops
+    pseudo_batch: int
     pool: int
-    steps: tuple[int, int] | None = None
+    pretraining_limits: tuple[int, int] = (200, 3500)
+    label_limits: tuple[int, int] = (300, 4000)
+    steps_a_pseudo_label: float = 0.0
+    trials: bool = True
 
     @classmethod
     def usual(cls, size: int, crop: float, colour: float) -> Self:
-        """Small views teach more in a second than whole images, and in a texture still smaller."""
+        """Small views teach more in a second than whole images do."""
 
         def view(share: float) -> int:
-            return min(size, max(_LEAST_VIEW, 4 * round(share * size / 4)))
+            return min(size, max(_LEAST_VIEW * _cell(size) // 2, 4 * round(share * size / 4)))
 
-        small = view(1 / 3 if crop <= TEXTURE_CROP else 1 / 2)
-        shares = 0.58 * small / size, min(1.3 * small / size, 1.05)
-        tone = min(1, 3 * colour**3) if colour > 0.3 else 0  # only where colour says little
-        pool = int(POOL * min(1, LARGEST_SIZE / size) ** 2)
-        return cls(Crops(256, small, shares, tone), Crops.at_scale(64, view(crop), size), pool)
+        small, tone = view(3 / 8), min(1, 3 * colour**3) if colour > 0.3 else 0
+        if crop <= TEXTURE_CROP:  # the scale and the proportions of a texture tell its class
+            pretraining, labels = (
+                replace(Crops.at_scale(batch, side, size, 1.13), stretch=UNCHANGED)
+                for batch, side in ((256, small), (64, view(crop)))
+            )
+        else:
+            shares = 0.7 * small / size, max(0.9, small / size)
+            pretraining = Crops(256, small, shares, UNCHANGED)
+            labels = Crops.at_scale(64, view(crop), size, 1.27)
+        return cls(
+            pretraining=replace(pretraining, tone=tone),  # only where colour says little
+            labels=labels,
+            pseudo_batch=128,
+            pool=int(POOL * min(1, LARGEST_SIZE / size) ** 2),
+            steps_a_pseudo_label=1 / 7,
+        )
 
     @classmethod
     def for_marks(cls, size: int) -> Self:
         """A labeled view is nearly whole, so that the mark is in it."""
-        small = Crops.at_scale(48, min(48, size), size)
-        return cls(small, Crops(16, size, (0.9, 1.05)), MARKS_POOL, (MARKS_STEPS, 400))
+        return cls(
+            pretraining=Crops.at_scale(48, min(48, size), size, 1.35),
+            labels=Crops(16, size, (0.9, 1.05)),
+            pseudo_batch=16,
+            pool=MARKS_POOL,
+            pretraining_limits=(MARKS_STEPS, MARKS_STEPS),
+            label_limits=(400, 400),
+        )
 
     @classmethod
     def for_backbone(cls, size: int, crop: float) -> Self:
-        labels = Crops(16, size, (min(crop + 0.1, 1), 1.0))
-        return cls(Crops(32, size, (0.5, 1.0)), labels, BACKBONE_POOL, (100, 200))
+        """Trials would take all the time."""
+        return cls(
+            pretraining=Crops(32, size, (0.5, 1.0)),
+            labels=Crops(16, size, (crop + 0.1 if crop <= TEXTURE_CROP else max(crop, 0.9), 1.0)),
+            pseudo_batch=16,
+            pool=BACKBONE_POOL,
+            pretraining_limits=(100, 100),
+            label_limits=(200, 200),
+            trials=False,
+        )
 
     def pretraining_steps(self, images: int) -> int:
-        return self.steps[0] if self.steps else int(np.clip(images // 3, 200, 4000))
+        return int(np.clip(images // 3, *self.pretraining_limits))
 
 
 @dataclass(frozen=True)
 class Work:
-    """The labels are dealt into `folds`, of which the first `trials` are each held out in turn."""
+    """The labels are dealt into `folds`, of which the first `trials` are each held out in turn.
+
+    With `plenty` of labels, pretraining adds little, and a larger `pool` of pseudo-labels more.
+    """
 
     folds: int
     trials: int
     trial_steps: int
     last_steps: int
+    pool: int
+    plenty: bool = False
 
     @classmethod
-    def of(cls, pace: Pace, groups: np.ndarray, pool: int, effort: float, *, trials: bool) -> Self:
-        """`groups` has each label's group."""
-        labels, sizes = len(groups), np.unique(groups, return_counts=True)[1]
-        alone = pace.steps[1] if pace.steps else int(np.clip(6 * labels * effort, 300, 4000))
-        pseudo = 0 if pace.steps else pool // 6
-        if trials and labels >= _FOLDS * _LABELS_A_FOLD and sizes.max() <= _LABELS_A_FOLD / 10:
-            # One fold tells enough. Its network is then trained on, so none of its time is lost.
-            return cls(labels // _LABELS_A_FOLD, 1, alone, max(alone // 4, pseudo))
-        return cls(
-            _FOLDS, min(_FOLDS, len(sizes)) * trials, max(alone // 4, 150), max(alone, pseudo)
-        )
+    def of(cls, pace: Pace, labels: Labels, unlabeled: int, effort: float) -> Self:
+        count, sizes = len(labels.images), np.unique(labels.groups, return_counts=True)[1]
+        trials = pace.trials and enough_to_tell(labels[labels.can_be_held_out].counts)
+        # One fold may tell enough. Its network is then trained on, so none of its time is lost.
+        one = trials and count >= _FOLDS * _LABELS_A_FOLD and sizes.max() <= _LABELS_A_FOLD / 10
+        plenty = bool(one and np.median(labels.counts) >= _PLENTY)
+        pool = min(unlabeled, pace.pool * (_POOLS_FOR_PLENTY if plenty else 1))
+        alone = int(np.clip(6 * count * effort, *pace.label_limits))
+        pseudo = int(pool * pace.steps_a_pseudo_label)
+        if one:
+            return cls(count // _LABELS_A_FOLD, 1, alone, max(alone // 4, pseudo), pool, plenty)
+        # The fewer images pretraining has, the more the teacher and the estimate rest on trials.
+        trial_steps = max(alone // (4 if pseudo > alone / 2 else 2), 150)
+        return cls(_FOLDS, min(_FOLDS, len(sizes)) * trials, trial_steps, max(alone, pseudo), pool)
 
     @property
     def steps(self) -> int:
         return self.trials * self.trial_steps + self.last_steps
+
+    def pretraining_steps(self, pace: Pace, images: int) -> int:
+        return pace.pretraining_steps(images) // (3 if self.plenty else 1)
 
 
 def shifted(changes: Transformations) -> Transformations:

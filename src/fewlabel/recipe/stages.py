@@ -19,10 +19,10 @@ from fewlabel.methods.marks import DrawnMarks
 from fewlabel.methods.supervised import Supervised
 from fewlabel.methods.surrogate import SurrogateClasses
 from fewlabel.model import Head, outputs_of
-from fewlabel.nets.network import Network
+from fewlabel.nets.network import BothWays, Network
 from fewlabel.options import Options
 from fewlabel.recipe import plan
-from fewlabel.recipe.intake import Labels
+from fewlabel.recipe.labels import Labels
 from fewlabel.views import Transformations, Views, Windows, scaled_batches, seed_patches, take
 from fewlabel.views.windows import Indices
 
@@ -46,6 +46,7 @@ class Stages:
 
     def pretrain(self, budget: Budget) -> int:
         count, crops = len(self.views.pixels), self.pace.pretraining
+        team, batch = self.trainer.team, self.trainer.team.share(crops.batch)
         stage, whole = "Pretraining", replace(self.views, changes=self.pretraining_changes)
         objective: nn.Module
         with self.trainer.seeded("Seeds") as rng:
@@ -55,13 +56,15 @@ class Stages:
                 classes = min(count, plan.MOST_SURROGATE_CLASSES)
                 seeds = seed_patches(self.views.pixels, classes, sides, rng)
                 views = replace(whole, size=crops.view, changes=plan.shifted(whole.changes))
-                objective = SurrogateClasses(self.network, views, seeds, batch=crops.batch)
+                objective = SurrogateClasses(self.network, views, seeds, batch=batch)
             elif self.options.method == "marks":
                 stage = "Pretraining on drawn marks"
-                objective = DrawnMarks(self.network, crops.of(whole), batch=crops.batch)
+                objective = DrawnMarks(self.network, crops.of(whole), batch=batch)
             else:
-                seeds, views = Windows.whole(np.arange(count)), crops.of(whole)
-                objective = ContrastedViews(self.network, views, seeds, batch=crops.batch)
+                seeds, views = Windows.whole(team.own(count)), crops.of(whole)
+                objective = ContrastedViews(
+                    self.network, self.network.width, views, seeds, batch=batch, team=team
+                )
         steps = self._train(stage, objective, 1.0, budget)
         self._measure_statistics(np.arange(count))
         return steps
@@ -90,7 +93,9 @@ class Stages:
             crops.of(self.views),
             labels.images,
             labels.indices,
-            batch=crops.batch * (1 if emphasis is None or self.pace.steps else 2),
+            batch=self.trainer.team.share(
+                crops.batch if emphasis is None else self.pace.pseudo_batch
+            ),
             balanced=True,
             emphasis=emphasis,
         )
@@ -98,12 +103,21 @@ class Stages:
         self._measure_statistics(even.images)
         return steps
 
-    def features(self, images: Indices) -> Tensor:
-        """Of these whole images, as prediction sees them."""
-        with self.trainer.hardware.autocast():
-            features = outputs_of(self.network, take(self.views.pixels, images), self.views.rule)
+    def features(self, images: Indices, *, both_ways: bool = False) -> Tensor:
+        """Of these whole images, as prediction sees them.
+
+        `both_ways` averages them with those of their mirror images, where these are of one class.
+        """
+        mirrored = both_ways and self.views.changes.flip_horizontal and self.pace.trials
+        module = BothWays(self.network) if mirrored else self.network
+
+        def of(rows: Indices) -> Tensor:
+            with self.trainer.hardware.autocast():
+                return outputs_of(module, take(self.views.pixels, rows), self.views.rule).float()
+
+        features = self.trainer.team.divided(of, images, self.network.width)
         check_finite("Training", [features])
-        return features.float()
+        return features
 
     def _measure_statistics(self, images: Indices) -> None:
         """The normalisation was measured on crops, and prediction sees whole images."""

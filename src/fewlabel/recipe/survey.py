@@ -1,6 +1,6 @@
 """Ask the labels how to look at the images: small and whole, or large, for small marks."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from fewlabel.engine.budget import Budget
 from fewlabel.recipe import plan
@@ -36,18 +36,23 @@ def surveyed(job: Job) -> Survey:
         return Survey(job, *job.stages(job.unjudged_invariances()), judged=False)
     with job.trainer.seeded("Invariances") as rng:
         invariances, skill = judged(job.views, job.labels.at_most(_LABELS_FOR_JUDGING, rng), rng)
-    usual = Survey(job, *job.stages(invariances or Invariances()), judged=bool(invariances))
+    team = job.trainer.team
+    found = team.agreed(asdict(invariances) if invariances else {})
+    to_beat = team.agreed(skill.mean)
+    usual = Survey(job, *job.stages(Invariances(**found)), judged=bool(found))
     options = job.options
     free = not (options.method or options.network or job.start)
     large = (options.size or job.side) >= plan.MARKS_SIZES.start
     few = len(job.labels.images) <= _MOST_LABELS_FOR_MARKS
     few = few and len(job.labels.classes) <= _MOST_CLASSES_FOR_MARKS
-    if not (free and large and few and skill.mean < _SKILL_THAT_SUFFICES):
+    if not (free and large and few and to_beat < _SKILL_THAT_SUFFICES):
         return usual
 
     job.trainer.reporter.say("Whole images tell the classes apart poorly. Trying small marks.")
     marks, its_skill = _with_marks(job.for_marks())
-    if its_skill.clear and its_skill.mean - its_skill.error > skill.mean + _LEAD_FOR_MARKS:
+    if team.agreed(
+        its_skill.clear and its_skill.mean - its_skill.error > to_beat + _LEAD_FOR_MARKS
+    ):
         job.trainer.reporter.say("Small marks tell them apart, so the model will look for those.")
         return marks
     job.trainer.reporter.say("Small marks do no better.")

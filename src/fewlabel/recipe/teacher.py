@@ -14,7 +14,7 @@ from torch import Tensor
 from fewlabel.estimate import Estimate, enough_to_tell, weights_against_selection
 from fewlabel.methods.calibration import TYPICAL_SCALE, blend, margins, surest
 from fewlabel.methods.neighbours import smoothed
-from fewlabel.recipe.intake import Labels
+from fewlabel.recipe.labels import Labels
 from fewlabel.views.windows import Indices
 
 _TRUSTED = 0.7  # of the pool

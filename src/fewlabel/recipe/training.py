@@ -7,16 +7,18 @@ import numpy as np
 import torch
 
 from fewlabel.data.images import Entry
+from fewlabel.engine.hardware import Hardware
 from fewlabel.engine.journal import journal_for
+from fewlabel.engine.team import Team
 from fewlabel.errors import FewlabelError, some
-from fewlabel.estimate import TOO_FEW, Estimate, enough_to_tell
+from fewlabel.estimate import TOO_FEW, Estimate
 from fewlabel.model_folder import check_destination, run_that_saved, save_model
 from fewlabel.options import Options
 from fewlabel.progress import Reporter
 from fewlabel.recipe import plan
 from fewlabel.recipe.findings import Findings, Trained
-from fewlabel.recipe.intake import Labels
 from fewlabel.recipe.job import Job
+from fewlabel.recipe.labels import Labels
 from fewlabel.recipe.learning import learn
 from fewlabel.recipe.stages import Stages
 from fewlabel.recipe.survey import surveyed
@@ -42,19 +44,28 @@ def train_into(
     *,
     labeled: bool,
 ) -> Trained | None:
-    """Train in a way that can be resumed, and save the model in `out`; None if it is there."""
+    """Train in a way that can be resumed, and save the model in `out`.
+
+    Under torchrun, the processes train as one team. None if this one has not saved the model.
+    """
+    team = Team.launched()
     # A run may have been killed after it saved its model, and before it could say so.
-    earlier = run_that_saved(out) if options.resume else None
-    check_destination(out, overwrite=options.overwrite or bool(earlier))
-    with journal_for(out, options, started, reporter) as journal:
-        job = Job.prepare(entries, options, reporter, started, journal, labeled=labeled)
-        if journal.run == earlier:
-            reporter.say(f"This run has finished already. Its model is in {out}.")
-            return None
-        check_destination(out, overwrite=options.overwrite)
-        trained = _trained(job)
-        model = replace(trained.model, settings=trained.model.settings | {"run": journal.run})
-        save_model(model, out, overwrite=options.overwrite)
+    earlier = run_that_saved(out) if options.resume and team.leads else None
+    with team.joined(Hardware.choose(options.device, team).device):
+        if team.leads:
+            check_destination(out, overwrite=options.overwrite or bool(earlier))
+        with journal_for(out, options, started, reporter, team) as journal:
+            job = Job.prepare(entries, options, reporter, started, journal, labeled=labeled)
+            if team.agreed(journal.run == earlier):
+                reporter.say(f"This run has finished already. Its model is in {out}.")
+                return None
+            if team.leads:
+                check_destination(out, overwrite=options.overwrite)
+            trained = _trained(job)
+            if not team.leads:
+                return None
+            settings = trained.model.settings | {"run": journal.run}
+            save_model(replace(trained.model, settings=settings), out, overwrite=options.overwrite)
     reporter.say(f"Saved the {'classifier' if labeled else 'pretrained model'} in {out}.")
     return trained
 
@@ -80,17 +91,15 @@ def _fit(job: Job) -> Trained:
     assert labels
     job.announce(survey.invariances)
     count, labeled = len(job.images.entries), len(labels.images)
-    pretrained = bool(job.start or survey.pretrained)
-    worthwhile = count > labeled or job.options.method == "marks"
-    first = stages.pace.pretraining_steps(count) if worthwhile and not pretrained else 0
-    pretrained = pretrained or bool(first)
+    started = bool(job.start or survey.pretrained)
+    pretrains = not started and (count > labeled or job.options.method == "marks")
+    pretrained = started or pretrains
 
     # Pretraining may well miss classes that are too subtle for the judge of invariances.
-    gentle = pretrained and survey.judged and not stages.network.backbone
+    gentle = pretrained and survey.judged and stages.pace.trials
     effort = plan.label_effort(labeled, survey.invariances.crop) if gentle else 1.0
-    pool = min(count - labeled, stages.pace.pool)
-    trials = enough_to_tell(labels[labels.can_be_held_out].counts) and not stages.network.backbone
-    work = plan.Work.of(stages.pace, labels.groups, pool, effort, trials=trials)
+    work = plan.Work.of(stages.pace, labels, count - labeled, effort)
+    first = work.pretraining_steps(stages.pace, count) if pretrains else 0
 
     budget = job.budget(survey.steps + first + work.steps).after(survey.steps)
     weight = first * (plan.PRETRAINING_COST if budget.deadline else 1)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewlabel.data.images import Entry
+from fewlabel.data.images import Entry, same_pixels
 from fewlabel.errors import FewlabelError
 from fewlabel.estimate import TOO_FEW, wilson
 from fewlabel.evaluation import Evaluation, class_indices
@@ -91,7 +91,7 @@ def write_fit_report(file: Path, model: Model, findings: Findings) -> None:
         checked=checked,
         confusion=confusion if estimate else None,
         mapped=_mapped(learned.features, labels.indices, steps // _STEPS_A_POINT),
-        copies=_copies(findings.entries, findings.fingerprints),
+        copies=same_pixels(findings.entries, findings.fingerprints),
         left_out=findings.left_out,
         title="Training report",
         score=estimate,
@@ -117,7 +117,7 @@ def write_test_report(file: Path, model: Model, outputs: Outputs, scores: Evalua
         checked=_Checked(outputs.entries, truth, probabilities),
         confusion=np.array(scores.confusion),
         mapped=_mapped(torch.from_numpy(outputs.values), truth, _MOST_ON_MAP),
-        copies=_copies(outputs.entries, outputs.fingerprints),
+        copies=same_pixels(outputs.entries, outputs.fingerprints),
         left_out=scores.left_out,
         title="Test report",
         score=vars(scores) | {"low": low, "high": high},
@@ -181,12 +181,3 @@ def _mapped(features: Tensor, labels: np.ndarray, count: int) -> list[tuple[floa
     classes = np.concatenate([labels, np.full(len(unlabeled), -1)])[rows]
     places = charts.map_of(features[rows]).astype(float).round(1)
     return [(x, y, index) for (x, y), index in zip(places.tolist(), classes.tolist(), strict=False)]
-
-
-def _copies(entries: Sequence[Entry], fingerprints: np.ndarray) -> list[list[Entry]]:
-    """The sets of images with the same pixels, first those whose labels differ."""
-    values, counts = np.unique(fingerprints, return_counts=True)
-    sets: dict[int, list[Entry]] = {}
-    for row in np.flatnonzero(np.isin(fingerprints, values[counts > 1])).tolist():
-        sets.setdefault(fingerprints[row], []).append(entries[row])
-    return sorted(sets.values(), key=lambda copies: -len({e.label for e in copies} - {None}))

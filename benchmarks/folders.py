@@ -1,0 +1,129 @@
+"""From a folder of images to pixels, predictions and embeddings: fewlabel and the usual script.
+
+Each contender runs in a fresh process, and is timed from after its imports.
+"""
+
+import argparse
+import os
+import shutil
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+
+import torch
+from harness import machine, race, untrained_classifier, write_folder
+
+import fewlabel
+from fewlabel.data.preprocessing import Decoding
+from fewlabel.data.reader import read_images
+from fewlabel.data.sources import find_labeled
+from fewlabel.engine.hardware import keep_freed_memory
+from fewlabel.progress import QUIET
+
+# Images, their side, the side that they are read at, classes, and the file type.
+CASES = {
+    "10,000 of 32 px": (10_000, (32, 32), 32, 10, "png"),
+    "100": (100, (32, 32), 32, 10, "png"),
+    "100,000": (100_000, (32, 32), 32, 10, "png"),
+    "2 classes": (10_000, (32, 32), 32, 2, "png"),
+    "100 classes": (10_000, (32, 32), 32, 100, "png"),
+    "224 px": (10_000, (224, 224), 64, 10, "jpg"),
+    "200 of 12 Mpx": (200, (4000, 3000), 64, 10, "jpg"),
+}
+DINO, DINO_SIZE, DINO_IMAGES = "vit_small_patch14_dinov2", 112, 256
+
+
+def timed(work):
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def loader(folder, size, workers):
+    from torchvision import datasets, transforms
+
+    prepare = transforms.Compose([transforms.Resize((size, size)), transforms.ToTensor()])
+    return lambda: torch.utils.data.DataLoader(
+        datasets.ImageFolder(folder, prepare),
+        batch_size=64,
+        num_workers=workers,
+        multiprocessing_context="fork" if workers and hasattr(os, "fork") else None,
+    )
+
+
+def usual_reading(folder, size, workers):
+    batches = loader(folder, size, workers)
+    return timed(lambda: [len(images) for images, _ in batches()])
+
+
+def usual_prediction(folder, model, workers):
+    """The same layers and weights, laid out as PyTorch does by default."""
+    module = fewlabel.load(model).to_module().to(memory_format=torch.contiguous_format)
+    batches, layers = loader(folder, module.preprocessing.size, workers), module.network.layers
+    with torch.inference_mode():
+        return timed(lambda: [module.head(layers(x).mean((2, 3))).softmax(1) for x, _ in batches()])
+
+
+def dino():
+    """Images a second of the network alone. Its speed does not depend on its weights."""
+    import timm
+
+    network = timm.create_model(DINO, img_size=DINO_SIZE, num_classes=0).eval()
+    batches = torch.rand(DINO_IMAGES, 3, DINO_SIZE, DINO_SIZE).split(64)
+    with torch.inference_mode():
+        network(batches[0])
+        return DINO_IMAGES / timed(lambda: [network(batch) for batch in batches])
+
+
+def reading(folder, size, *, cached):
+    keep_freed_memory()
+    if not cached:
+        shutil.rmtree(os.environ["FEWLABEL_CACHE"], ignore_errors=True)
+    entries = partial(find_labeled, folder, None, "train", QUIET)
+    return timed(lambda: read_images(entries(), Decoding(size=size), QUIET))
+
+
+def applying(method, folder, model):
+    """Through the API, with nothing cached."""
+    shutil.rmtree(os.environ["FEWLABEL_CACHE"], ignore_errors=True)
+    classifier = fewlabel.load(model, device="cpu").set_params(verbose=False)
+    return timed(lambda: getattr(classifier, method)(folder))
+
+
+def compare(case, scratch, arguments):
+    count, shape, size, classes, suffix = CASES[case]
+    folder = write_folder(arguments.images or scratch, count, shape, classes, suffix)
+    model = untrained_classifier(scratch / case, size, classes)
+    contenders = {
+        "cold": partial(reading, folder, size, cached=False),
+        "cached": partial(reading, folder, size, cached=True),
+        "predict": partial(applying, "predict", folder, model),
+        "embed": partial(applying, "transform", folder, model),
+    }
+    for workers in arguments.workers:
+        contenders["read", workers] = partial(usual_reading, folder, size, workers)
+        contenders["apply", workers] = partial(usual_prediction, folder, model, workers)
+    seconds = race(contenders, arguments.rounds)
+    read, apply = (min(seconds[kind, w] for w in arguments.workers) for kind in ("read", "apply"))
+    peers = {"cold": read, "cached": read, "predict": apply, "embed": apply}
+    cells = (f"{n} {count / seconds[n]:,.0f}/s ({peers[n] / seconds[n]:.1f}x)" for n in peers)
+    print(f"{case}: {', '.join(cells)}", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=[*CASES])
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--workers", type=int, nargs="+", default=sorted({0, 1, os.cpu_count()}))
+    parser.add_argument("--images", type=Path, help="a folder to keep the generated images in")
+    arguments = parser.parse_args()
+    print(f"{machine()}; DINOv2-small: {race({DINO: dino}, 1)[DINO]:.0f} images/s", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["FEWLABEL_CACHE"] = str(Path(scratch, "cache"))
+        for case in arguments.cases:
+            compare(case, Path(scratch), arguments)
+
+
+if __name__ == "__main__":
+    main()
