@@ -18,7 +18,7 @@ import fewlabel
 from fewlabel.data.preprocessing import Decoding
 from fewlabel.data.reader import read_images
 from fewlabel.data.sources import find_labeled
-from fewlabel.engine.hardware import keep_freed_memory
+from fewlabel.engine.hardware import Hardware, keep_freed_memory
 from fewlabel.progress import QUIET
 
 # Images, their side, the side that they are read at, classes, and the file type.
@@ -66,12 +66,12 @@ def usual_prediction(folder, model, workers):
 
 
 def dino():
-    """Images a second of the network alone. Its speed does not depend on its weights."""
+    """Images a second of the untrained network alone, in bfloat16 where that is native."""
     import timm
 
     network = timm.create_model(DINO, img_size=DINO_SIZE, num_classes=0).eval()
     batches = torch.rand(DINO_IMAGES, 3, DINO_SIZE, DINO_SIZE).split(64)
-    with torch.inference_mode():
+    with torch.inference_mode(), Hardware.choose("cpu").autocast():
         network(batches[0])
         return DINO_IMAGES / timed(lambda: [network(batch) for batch in batches])
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from samples import noise, write_image
 
-from fewlabel.data import cache, reader
+from fewlabel.data import cache, reader, workers
 from fewlabel.data.preprocessing import Decoding
 from fewlabel.data.sources import find_images
 from fewlabel.progress import QUIET
@@ -20,8 +20,8 @@ def read(tmp_path, monkeypatch):
     monkeypatch.setattr(cache, "_SETTLING_SECONDS", -1)
     for index, image in enumerate(IMAGES):
         write_image(tmp_path / "in" / f"{index}.bmp", image)
-    decode, decoded = reader.decode, []
-    monkeypatch.setattr(reader, "decode", lambda *given: decoded.append(1) or decode(*given))
+    decode, decoded = workers.decode, []
+    monkeypatch.setattr(workers, "decode", lambda *given: decoded.append(1) or decode(*given))
 
     def read(size=16):
         decoded.clear()
@@ -80,7 +80,7 @@ def test_a_damaged_or_unwritable_cache_is_passed_over(read, tmp_path, monkeypatc
 
 def test_any_part_of_a_batch_is_found_in_any_order(read, tmp_path, monkeypatch):
     read()
-    monkeypatch.setattr(reader, "decode", pytest.fail)
+    monkeypatch.setattr(workers, "decode", pytest.fail)
     order = [4, 1, 1, 3, 5]
     entries = find_images([tmp_path / "in" / f"{index}.bmp" for index in order], QUIET)
     images = reader.read_images(entries, Decoding(size=16), QUIET)

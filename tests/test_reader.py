@@ -1,3 +1,4 @@
+import multiprocessing
 from types import SimpleNamespace
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 from samples import noise, write_image
 
 from fewlabel import FewlabelError
-from fewlabel.data import decoded, reader
+from fewlabel.data import decoded, reader, workers
 from fewlabel.data.preprocessing import Decoding, Preprocessing
 from fewlabel.data.sources import find_images
 from fewlabel.progress import QUIET
@@ -17,11 +18,11 @@ def read(images, rule=SMALL):
     return reader.read_images(find_images(images, QUIET), rule, QUIET)
 
 
-@pytest.mark.parametrize("files_for_processes", [1, 1000])
-def test_threads_and_processes_keep_the_order_around_a_bad_file(
-    tmp_path, monkeypatch, files_for_processes
-):
-    monkeypatch.setattr(reader, "_FILES_FOR_PROCESSES", files_for_processes)
+@pytest.mark.parametrize("limit", ["_SECONDS_AN_IMAGE_FOR_THREADS", "_SECONDS_FOR_PROCESSES"])
+def test_threads_and_processes_keep_the_order_around_a_bad_file(tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(workers, "_SECONDS_AN_IMAGE_FOR_THREADS", 1000)
+    for name in (limit, "_SECONDS_OF_TRIAL", "_SECONDS_A_CHUNK"):
+        monkeypatch.setattr(workers, name, 0)
     images = noise(70, 8, 8, 3)
     for index, image in enumerate(images):
         write_image(tmp_path / f"{index}.png", image)
@@ -29,6 +30,7 @@ def test_threads_and_processes_keep_the_order_around_a_bad_file(
     result = read(tmp_path)
     assert np.array_equal(result.pixels, np.delete(images, 20, axis=0))
     assert [entry.name for entry in result.failures] == [str(tmp_path / "20.png")]
+    assert not multiprocessing.active_children()
 
 
 def test_reading_in_parts_gives_the_same_pixels(monkeypatch):

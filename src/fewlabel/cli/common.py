@@ -1,5 +1,8 @@
 """The arguments that several commands share, and their common start."""
 
+import gc
+import importlib
+import sys
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -41,6 +44,12 @@ Stack = Annotated[
 
 def begin(*, quiet: bool) -> "Reporter":
     """Set the process up for heavy work."""
+    # Or the collector would look through all that PyTorch makes, again and again, and at the exit.
+    if "torch" not in sys.modules:
+        gc.disable()
+        importlib.import_module("torch")
+        gc.freeze()
+        gc.enable()
     from fewlabel.engine.hardware import keep_freed_memory
     from fewlabel.engine.team import Team
     from fewlabel.progress import SILENT, Reporter

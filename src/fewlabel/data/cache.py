@@ -7,6 +7,7 @@ depend on, so a changed file is simply not found. A cache that cannot be used is
 import os
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
@@ -66,14 +67,14 @@ class Cache:
                     file.touch()
 
     def store(self, blocks: Iterable[Block]) -> None:
+        kinds = defaultdict(list)
         for rows, pixels in blocks:
-            keyed = self._keys[rows] != _NO_KEY
-            if not keyed.any():
-                continue
-            arrays = {"keys": self._keys[rows], "pixels": pixels}
-            content = safetensors.numpy.save(
-                arrays if keyed.all() else {name: x[keyed] for name, x in arrays.items()}
-            )
+            if (keyed := self._keys[rows] != _NO_KEY).any():
+                kept = rows[keyed], pixels if keyed.all() else pixels[keyed]
+                kinds[pixels.dtype, pixels.shape[1:]].append(kept)
+        for kind in kinds.values():
+            rows, pixels = map(np.concatenate, zip(*kind, strict=True))
+            content = safetensors.numpy.save({"keys": self._keys[rows], "pixels": pixels})
             with suppress(OSError):
                 if len(content) <= self._most_bytes:
                     self._make_room(len(content))

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from contextlib import suppress
 from functools import cache
 from io import BytesIO
@@ -17,8 +18,9 @@ from fewlabel.errors import FewlabelError
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_DEPTH_AT = 24
-# A PNG without these has no metadata that could turn it or make libpng warn, and no transparency.
-_PNG_EXTRAS = (b"eXIf", b"exif", b"adobe", b"tRNS", b"acTL", b"iCCP")
+# 8-bit grey or RGB, with the width and height as groups.
+_PLAIN_PNG = re.compile(rb"\x89PNG\r\n\x1a\n\0\0\0\rIHDR(.{4})(.{4})\x08[\0\2]", re.DOTALL)
+_PLAIN_CHUNKS = {b"IHDR", b"IDAT", b"pHYs", b"tIME"}  # none turns it, or makes it transparent
 _LARGEST_VALUE = 1e30  # larger ones mark missing data, and would overflow
 
 
@@ -66,7 +68,7 @@ def _within(shape: tuple[int, ...], size: int) -> list[int]:
 def _resized(image: Image.Image | Pixels, height: int, width: int) -> Pixels:
     """Pillow's anti-aliased bilinear resize, for any bands and depth."""
     if _shape(image) == (height, width):
-        return np.atleast_3d(np.asarray(image))
+        return np.atleast_3d(np.asarray(image)) if isinstance(image, Image.Image) else image
     if isinstance(image, Image.Image):
         return np.atleast_3d(np.asarray(image.resize((width, height), Image.Resampling.BILINEAR)))
     if image.dtype == np.uint8 and image.shape[2] == 3:
@@ -89,6 +91,9 @@ def _open(source: Source, stack: str | None) -> Image.Image | Pixels:
     content = _content(given) if isinstance(given, str) else given
     if not content:
         raise FewlabelError("the file is empty")
+    if (header := _PLAIN_PNG.match(content)) and _has_plain_chunks(content):
+        check_size(int.from_bytes(header[1]) * int.from_bytes(header[2]), 0)
+        return imagecodecs.png_decode(content)  # three times as fast as Pillow on a small one
     if content.startswith(_TIFF_STARTS):
         return open_tiff(content, stack)
     if content[4:8] == b"ftyp":
@@ -97,8 +102,6 @@ def _open(source: Source, stack: str | None) -> Image.Image | Pixels:
     check_size(image.width * image.height, 0)
     if image.format == "PNG" and content[_PNG_DEPTH_AT] == 16 and not _frames(image):
         return _open_deep_png(content)
-    if image.format == "PNG" and image.mode in ("L", "RGB") and _is_plain_png(content):
-        return imagecodecs.png_decode(content)  # twice as fast, and leaves other threads free
     if image.format == "JPEG2000" and image.mode == "RGB":
         return imagecodecs.jpeg2k_decode(content)  # as for PNG
     if image.format == "PPM" and image.mode == "I":
@@ -108,9 +111,11 @@ def _open(source: Source, stack: str | None) -> Image.Image | Pixels:
     return image
 
 
-def _is_plain_png(content: bytes) -> bool:
-    whole = content.endswith(b"IEND\xaeB`\x82")
-    return whole and content[_PNG_DEPTH_AT] == 8 and not any(map(content.__contains__, _PNG_EXTRAS))
+def _has_plain_chunks(png: bytes) -> bool:
+    at = 8
+    while (name := png[at + 4 : at + 8]) in _PLAIN_CHUNKS:
+        at += 12 + int.from_bytes(png[at : at + 4])
+    return name == b"IEND"
 
 
 @cache

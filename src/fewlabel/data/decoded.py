@@ -25,6 +25,9 @@ class Block(NamedTuple):
     pixels: Pixels
 
 
+Chunk = tuple[list[Block], dict[int, str]]  # images, and the reasons why other rows have none
+
+
 def blocks_of(images: Iterable[tuple[int, Pixels]]) -> list[Block]:
     kinds: dict[object, dict[int, Pixels]] = defaultdict(dict)
     for row, image in images:
@@ -57,16 +60,20 @@ class Decoded:
     """
 
     def __init__(self, count: int) -> None:
-        self.count = count
+        self.count, self.filled = count, 0
         self.errors: dict[int, str] = {}
         self._kinds: dict[tuple[np.dtype, int], tuple[np.ndarray, Pixels]] = {}
 
-    def put(self, rows: np.ndarray, pixels: Pixels) -> None:
-        if (kind := (pixels.dtype, pixels.shape[3])) not in self._kinds:
-            array = empty_pixels((self.count, *pixels.shape[1:]), pixels.dtype)
-            self._kinds[kind] = np.zeros(self.count, bool), array
-        written, array = self._kinds[kind]
-        written[rows], array[rows] = True, pixels
+    def put(self, chunk: Chunk, first_row: int = 0) -> None:
+        blocks, errors = chunk
+        self.errors |= {first_row + row: why for row, why in errors.items()}
+        self.filled += len(errors) + sum(len(block.rows) for block in blocks)
+        for rows, pixels in blocks:
+            if (kind := (pixels.dtype, pixels.shape[3])) not in self._kinds:
+                array = empty_pixels((self.count, *pixels.shape[1:]), pixels.dtype)
+                self._kinds[kind] = np.zeros(self.count, bool), array
+            written, array = self._kinds[kind]
+            written[first_row + rows], array[first_row + rows] = True, pixels
 
     def blocks(self) -> Iterator[Block]:
         for written, array in self._kinds.values():

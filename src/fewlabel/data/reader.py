@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -12,16 +12,15 @@ from pathlib import Path
 import numpy as np
 
 from fewlabel.data.cache import Cache
-from fewlabel.data.decode import decode, longer_side
-from fewlabel.data.decoded import Block, Decoded, blocks_of, empty_pixels
-from fewlabel.data.images import Entry, Pixels, Source, fingerprint
+from fewlabel.data.decode import longer_side
+from fewlabel.data.decoded import Chunk, Decoded, empty_pixels
+from fewlabel.data.images import Entry, Pixels, fingerprint
 from fewlabel.data.preprocessing import Decoding, Preprocessing
+from fewlabel.data.workers import Workers
 from fewlabel.errors import FewlabelError, counted, some
 from fewlabel.progress import Reporter
 
-# Small files keep Python busy, so threads would queue; from here on, processes repay their start.
-_FILES_FOR_PROCESSES = 4000
-_LEAST_FOR_THREADS = 4
+_LEAST_FOR_CACHE = 4
 _VALUES_AT_A_TIME, _IMAGES_AT_A_TIME = 2**26, 2**15
 _SECONDS_WORTH_CACHING = 0.1
 
@@ -46,9 +45,11 @@ class ImageSet:
 def read_images(entries: Sequence[Entry], rule: Decoding, reporter: Reporter) -> ImageSet:
     """Read all the images by `rule`; if that is no whole Preprocessing, by one that suits them."""
     decoded = Decoded(len(entries))
-    with reporter.bar("Reading") as show:
+    with reporter.bar("Reading") as show, Workers(rule) as workers:
         for part in _parts(len(entries), rule):
-            _decode_into(decoded, part.start, entries, part, rule, show)
+            for chunk in _chunks(entries, part, rule, workers):
+                decoded.put(chunk, part.start)
+                show(decoded.filled / len(entries))
     if len(decoded.errors) == len(entries):
         raise _none_readable({entries[row]: why for row, why in decoded.errors.items()})
     if not isinstance(rule, Preprocessing):
@@ -65,10 +66,12 @@ def read_in_parts(
     """Read the images a part at a time, so that memory does not grow with their number."""
     failures: Failures = {}
     usable = 0
-    with reporter.bar("Reading") as show:
+    with reporter.bar("Reading") as show, Workers(rule) as workers:
         for part in _parts(len(entries), rule):
             decoded = Decoded(len(entries[part]))
-            _decode_into(decoded, 0, entries, part, rule, show)
+            for chunk in _chunks(entries, part, rule, workers):
+                decoded.put(chunk)
+                show((part.start + decoded.filled) / len(entries))
             yield (images := _conformed(entries[part], decoded, rule))
             failures |= images.failures
             usable += len(images.entries)
@@ -116,60 +119,22 @@ def _parts(count: int, way: Decoding) -> list[slice]:
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
-def _decode_into(
-    decoded: Decoded,
-    first_row: int,
-    entries: Sequence[Entry],
-    part: slice,
-    way: Decoding,
-    show: Callable[[float], None],
-) -> None:
-    """Put that `part` of the entries, cached or decoded, in the rows from `first_row` on."""
-    # A worker process outlives the call, and stays in the folder that it was started in.
+def _chunks(
+    entries: Sequence[Entry], part: slice, way: Decoding, workers: Workers
+) -> Iterator[Chunk]:
+    """The images of that `part` of the entries, cached or decoded, by their rows in the part."""
+    # In the cache, one relative path must not stand for files in different folders.
     here, sources = os.path.join(Path.cwd(), ""), [entry.source for entry in entries[part]]
     sources = [here + x if isinstance(x, str) and not isabs(x) else x for x in sources]
-    cache = Cache(way, sources) if len(entries) >= _LEAST_FOR_THREADS else None
+    cache = Cache(way, sources) if len(entries) >= _LEAST_FOR_CACHE else None
     missing = np.ones(len(sources), bool)
-    for rows, pixels in cache.fetch() if cache else ():
-        decoded.put(first_row + rows, pixels)
-        missing[rows] = False
-    started, fresh = time.monotonic(), Decoded(len(sources))
+    for block in cache.fetch() if cache else ():
+        missing[block.rows] = False
+        yield [block], {}
+    started, fresh = time.monotonic(), []
     wanted = [(row, sources[row]) for row in np.flatnonzero(missing).tolist()]
-    for blocks, errors in _decode_all(wanted, way):
-        decoded.errors |= {first_row + row: why for row, why in errors.items()}
-        for rows, pixels in blocks:
-            decoded.put(first_row + rows, pixels)
-            fresh.put(rows, pixels)
-            show((part.start + rows[-1]) / len(entries))
+    for chunk in workers.decode(wanted, later=max(len(entries) - part.stop, 0)):
+        fresh += chunk[0]
+        yield chunk
     if cache and time.monotonic() - started >= _SECONDS_WORTH_CACHING:
-        cache.store(fresh.blocks())
-
-
-def _decode_all(
-    sources: list[tuple[int, Source]], way: Decoding
-) -> Iterable[tuple[list[Block], dict[int, str]]]:
-    step = min(256, 1 + len(sources) // 32)
-    chunks = [sources[start : start + step] for start in range(0, len(sources), step)]
-    # A user's dataset or PIL image may be safe neither in threads nor in other processes.
-    safe = all(isinstance(source, str | bytes | np.ndarray) for _, source in sources)
-    if len(sources) < _LEAST_FOR_THREADS or not safe:
-        return (_decode_chunk(chunk, way) for chunk in chunks)
-    from joblib import Parallel, delayed
-
-    files = sum(not isinstance(source, np.ndarray) for _, source in sources)
-    backend = "loky" if files >= _FILES_FOR_PROCESSES else "threading"
-    return Parallel(n_jobs=-1, backend=backend, return_as="generator")(
-        delayed(_decode_chunk)(chunk, way) for chunk in chunks
-    )
-
-
-def _decode_chunk(
-    sources: list[tuple[int, Source]], way: Decoding
-) -> tuple[list[Block], dict[int, str]]:
-    images, errors = [], {}
-    for row, source in sources:
-        try:
-            images.append((row, decode(source, way.size, way.stack)))
-        except FewlabelError as error:
-            errors[row] = str(error)
-    return blocks_of(images), errors
+        cache.store(fresh)
