@@ -67,6 +67,9 @@ def test_an_export_that_differs_is_not_written(tmp_path, monkeypatch):
 
 def test_the_plain_module_is_a_copy(classifier):
     module, expected = classifier.to_module(), classifier.predict_proba(X)
-    np.testing.assert_allclose(module(torch.from_numpy(X)).detach(), expected, atol=1e-5)
+    with pytest.raises(FewlabelError, match="resize the whole of it to 24 by 24"):
+        module(torch.from_numpy(X))
+    resized = np.stack([Image.fromarray(x).resize((24, 24), Image.BILINEAR) for x in X])
+    np.testing.assert_allclose(module(torch.from_numpy(resized)).detach(), expected, atol=1e-5)
     module.head.linear.weight.data.zero_()
     assert np.array_equal(classifier.predict_proba(X), expected)

@@ -28,7 +28,7 @@ def test_large_images_that_are_told_apart_whole_stay_small(capsys):
     model = fewlabel.Classifier(steps=2).fit(
         *(stripes(8)[0].repeat(13, 1).repeat(13, 2), stripes(8)[1])
     )
-    assert model.model_.preprocessing.size == 48
+    assert model.model_.preprocessing.size == 64
     messages = capsys.readouterr().err
     assert "marks" not in messages
     assert "under 1/4 of their size" in messages

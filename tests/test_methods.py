@@ -32,7 +32,8 @@ def test_pretraining_learns_to_tell_the_seeds_apart(views, method, bfloat16):
     network = Network("Std-White2-C3(S1P1)@16-BN-FC32-BN", bands=3, size=8)
     network.measure_inputs(views.sample())
     seeds = seed_patches(views.pixels, 20, [0.5], np.random.default_rng(0))
-    objective = method(network, views, seeds, batch=40)
+    width = [network.width] if method is ContrastedViews else []
+    objective = method(network, *width, views, seeds, batch=40)
     before = objective(np.random.default_rng(0))
     trainer = Trainer(hardware=Hardware(torch.device("cpu"), bfloat16))
     optimisers = muon_and_adam(objective, 0.05, 0.02)

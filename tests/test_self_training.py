@@ -4,8 +4,9 @@ import torch
 from samples import stripes
 
 import fewlabel
-from fewlabel.methods.calibration import blend, scale_for, surest
+from fewlabel.methods.calibration import blend, scale_for, surest, with_own_shares
 from fewlabel.methods.neighbours import directions, smoothed
+from fewlabel.options import Options
 from fewlabel.recipe import plan
 
 
@@ -38,6 +39,22 @@ def test_a_scale_is_found_from_the_confidence_that_it_gives():
 def test_a_rare_and_doubtful_class_keeps_its_share_of_pseudo_labels():
     leads = torch.tensor([9, 8, 7, 6, 5, 4, -0.1, -0.2])
     assert surest(torch.stack([leads, 0 * leads], dim=1), 0.5).tolist() == [0, 1, 2, 7]
+
+
+def test_a_rare_class_is_not_flooded_by_mistakes_from_a_common_one():
+    rng = np.random.default_rng(0)
+    rare = np.arange(4200) < 200
+    leads = torch.from_numpy(2.5 * rng.normal(np.where(rare, 1.25, -1.25)))  # calibrated
+    logits = torch.stack([0 * leads, leads], dim=1)
+    before, after = (rare[x.argmax(dim=1) == 1].mean() for x in (logits, with_own_shares(logits)))
+    assert before < 0.35 < 0.65 < after
+
+
+def test_a_short_budget_cuts_pretraining_most():
+    work = plan.Work(3, 3, 300, 2100, 0)
+    budgets = Options(), Options(steps=60_000), Options(steps=600)
+    shares = [plan.pretraining_share(3000, work, options) for options in budgets]
+    assert shares[0] == shares[1] == 0.5 > 2 * shares[2]
 
 
 def test_with_a_starting_model_unlabeled_images_get_pseudo_labels(model, capsys):

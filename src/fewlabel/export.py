@@ -40,6 +40,8 @@ class Deployed(nn.Module):
         self.cpu().eval()
 
     def forward(self, images: Tensor) -> Tensor:
+        if images.shape[1:3] != (size := self.preprocessing.size, size):
+            raise FewlabelError(_RESIZE_RULE.format(size=size))
         features = self.network(scaled(images, self.preprocessing))
         return features if self.head is None else self.head(features).softmax(dim=1)
 

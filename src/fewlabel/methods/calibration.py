@@ -8,6 +8,7 @@ from fewlabel.views.windows import Indices
 
 TYPICAL_SCALE = 6.0  # takes a ridge classifier's scores to about those of a softmax
 _PRIOR_SPREAD = 1.5  # of a weight's logarithm; without a prior, no mistakes would mean no doubt
+_ROUNDS_FOR_SHARES = 3
 
 
 def blend(scores: Tensor, labels: Indices) -> Tensor:
@@ -39,6 +40,17 @@ def scale_for(scores: Tensor, confidence: float) -> float:
         too_sure = (scale * scores).softmax(dim=1).amax(dim=1).mean() > confidence
         low, high = (low, scale) if too_sure else (scale, high)
     return scale
+
+
+def with_own_shares(logits: Tensor) -> Tensor:
+    """Logits for equally common classes, moved towards the shares that these images seem to have.
+
+    This is the EM of Saerens et al. (2002), stopped early, since a weak classifier's shares drift.
+    """
+    moved = logits
+    for _ in range(_ROUNDS_FOR_SHARES):
+        moved = logits + moved.softmax(dim=1).mean(dim=0).log()
+    return moved
 
 
 def margins(scores: Tensor) -> Tensor:

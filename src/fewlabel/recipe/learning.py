@@ -18,7 +18,7 @@ from fewlabel.recipe.teacher import Opinion, Teacher, on_frozen, on_tuned
 from fewlabel.views.windows import Indices
 
 _MOST_LABELS_FOR_HEADS, _LEAST_LABELS_FOR_HEADS = 6000, 500
-_TIME_FOR_POOL = 0.25  # at most, of the time left
+_TIME_FOR_POOL = 0.15  # at most, of the time left
 _POOL_FOR_HEAD, _POOLS_FOR_HEAD = 0.2, (500, 3000)  # its share, and its least and most
 _LEAST_POOL = 50
 _GENTLE_EFFORT, _GENTLE_STEPS = 0.05, 300

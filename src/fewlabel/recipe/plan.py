@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from fewlabel.estimate import enough_to_tell
+from fewlabel.options import Options
 from fewlabel.recipe.labels import Labels
 from fewlabel.views import Transformations, Views
 from fewlabel.views.transformations import UNCHANGED, Factors
@@ -33,7 +34,8 @@ MARKS_NETWORK = "Std-C7(S2P3)@16-BN-C3(S2P1)@32-BN-C3(S2P1)@48-BN-C3(S1P1)@16-BN
 MARKS_STEPS = 1200
 
 _LEAST_VIEW = 24
-PRETRAINING_COST = 2.0  # the time of one of its steps, in those with labels
+_USUAL_MINUTES = 5
+_PRETRAINING_COST = 2.0  # the time of one of its steps, in those with labels
 _FOLDS, _LABELS_A_FOLD = 3, 500
 _PLENTY, _POOLS_FOR_PLENTY = 100, 3  # labels a class
 # A narrow network learns more in a short run, and a wide one in a long run. By the least minutes:
@@ -187,6 +189,18 @@ class Work:
 
     def pretraining_steps(self, pace: Pace, images: int) -> int:
         return pace.pretraining_steps(images) // (3 if self.plenty else 1)
+
+
+def pretraining_share(steps: int, work: Work, options: Options) -> float:
+    """Of the budget, where pretraining would take `steps` if there were none.
+
+    A short one cuts pretraining most: the labels need few steps, but cannot do without those.
+    """
+    weight, length = float(steps), (options.steps or steps + work.steps) / (steps + work.steps)
+    if options.minutes:
+        weight, length = _PRETRAINING_COST * steps, options.minutes / _USUAL_MINUTES
+    weight *= min(length, 1) ** 0.7
+    return weight / (weight + work.steps)
 
 
 def shifted(changes: Transformations) -> Transformations:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fewlabel.estimate import Estimate, enough_to_tell, weights_against_selection
-from fewlabel.methods.calibration import TYPICAL_SCALE, blend, margins, surest
+from fewlabel.methods.calibration import TYPICAL_SCALE, blend, margins, surest, with_own_shares
 from fewlabel.methods.neighbours import smoothed
 from fewlabel.recipe.labels import Labels
 from fewlabel.views.windows import Indices
@@ -78,8 +78,10 @@ class Teacher:
 
     def pseudo_labels(self) -> tuple[Indices, Indices]:
         """The places in the pool of the images that it is surest of, and their classes."""
-        rows = surest(self.pool, _TRUSTED)
-        return rows, self.pool.argmax(dim=1).numpy()[rows]
+        # Or most images that are taken for a rare class would be mistakes from the common ones.
+        logits = with_own_shares(self.pool)
+        rows = surest(logits, _TRUSTED)
+        return rows, logits.argmax(dim=1).numpy()[rows]
 
     def estimate(self, counts: np.ndarray) -> Estimate | None:
         """For classes with these `counts` of labels in all. None if too few were held out."""

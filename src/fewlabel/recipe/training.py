@@ -102,8 +102,8 @@ def _fit(job: Job) -> Trained:
     first = work.pretraining_steps(stages.pace, count) if pretrains else 0
 
     budget = job.budget(survey.steps + first + work.steps).after(survey.steps)
-    weight = first * (plan.PRETRAINING_COST if budget.deadline else 1)
-    steps = stages.pretrain(budget.first(weight / (weight + work.steps))) if first else 0
+    share = plan.pretraining_share(first, work, job.options)
+    steps = stages.pretrain(budget.first(share)) if first else 0
     budget, before = budget.after(steps), job.learned_before()
     learned = learn(stages, labels, work, effort, budget, pretrained=pretrained, learned=before)
     estimate = _estimate(learned.teacher, labels, job.trainer.reporter)
