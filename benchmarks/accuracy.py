@@ -91,6 +91,7 @@ def main():
     parser.add_argument("data", type=lambda text: Path(text).absolute(), metavar="DATA")
     parser.add_argument("--labels", type=int, nargs="+", default=[25], help="for each class")
     parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--first", type=int, default=0, help="the number of the first draw")
     parser.add_argument("--test", action="store_true", help="for final figures, never for tuning")
     parser.add_argument("--scored", type=int, help="the most images to score")
     parser.add_argument("--unlabeled", type=int, help="the most unlabeled images; 0 for none")
@@ -99,7 +100,7 @@ def main():
     arguments, fit_options = parser.parse_known_args()
 
     accuracies = []
-    for seed in range(arguments.draws):
+    for seed in range(arguments.first, arguments.first + arguments.draws):
         with tempfile.TemporaryDirectory() as scratch:
             accuracies.append(trial(arguments, fit_options, seed, Path(scratch)))
     print(f"mean {'test' if arguments.test else 'validation'}: {np.mean(accuracies):.1%}")

@@ -24,12 +24,12 @@ STEPS, SUGGESTED = 100, 100
 def measured(*arguments):
     """The seconds that Python takes with these arguments, and its most memory in no file, in GB."""
     started, most = time.perf_counter(), 0
-    process = psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL)
     while process.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            memory = process.memory_info()
+        with suppress(psutil.NoSuchProcess, subprocess.TimeoutExpired):
+            memory = psutil.Process(process.pid).memory_info()
             most = max(most, memory.rss - getattr(memory, "shared", 0))
-        time.sleep(0.01)
+            process.wait(0.1)
     if process.returncode:
         sys.exit(f"{arguments} failed")
     return time.perf_counter() - started, most / 1e9
@@ -67,12 +67,15 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=10_000, help="images in the folder")
     parser.add_argument("--array", type=int, metavar="N")
+    parser.add_argument("--network", help="of the model to apply")
     arguments = parser.parse_args()
     print(machine())
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         os.environ |= {"FEWLABEL_CACHE": name, "FEWLABEL_CACHE_GB": "0"}
-        model = untrained_classifier(scratch / "model", 64 if arguments.array else 48, 10)
+        model = untrained_classifier(
+            scratch / "model", 64 if arguments.array else 48, 10, arguments.network
+        )
         loaded = fewlabel.load(model).set_params(verbose=False)
         if arguments.array:
             data = write_array(scratch / "images.npy", arguments.array)

@@ -23,13 +23,13 @@ from fewlabel.progress import QUIET
 
 # Images, their side, the side that they are read at, classes, and the file type.
 CASES = {
-    "10,000 of 32 px": (10_000, (32, 32), 32, 10, "png"),
-    "100": (100, (32, 32), 32, 10, "png"),
-    "100,000": (100_000, (32, 32), 32, 10, "png"),
-    "2 classes": (10_000, (32, 32), 32, 2, "png"),
-    "100 classes": (10_000, (32, 32), 32, 100, "png"),
-    "224 px": (10_000, (224, 224), 64, 10, "jpg"),
-    "200 of 12 Mpx": (200, (4000, 3000), 64, 10, "jpg"),
+    "base": (10_000, (32, 32), 32, 10, "png"),
+    "100-images": (100, (32, 32), 32, 10, "png"),
+    "100k-images": (100_000, (32, 32), 32, 10, "png"),
+    "2-classes": (10_000, (32, 32), 32, 2, "png"),
+    "100-classes": (10_000, (32, 32), 32, 100, "png"),
+    "224-px": (10_000, (224, 224), 64, 10, "jpg"),
+    "12-megapixels": (200, (4000, 3000), 64, 10, "jpg"),
 }
 DINO, DINO_SIZE, DINO_IMAGES = "vit_small_patch14_dinov2", 112, 256
 

@@ -43,9 +43,9 @@ def write_folder(parent, count, shape, classes, suffix):
     return folder
 
 
-def untrained_classifier(folder, size, classes):
-    """With the default network. Its speed does not depend on its weights."""
-    network = Network(default_network(size), bands=3, size=size)
+def untrained_classifier(folder, size, classes, notation=None):
+    """By default, with the network of `fit`. Its speed does not depend on its weights."""
+    network = Network(notation or default_network(size), bands=3, size=size)
     network.measure_inputs(torch.rand(8, 3, size, size))
     rule, head = Preprocessing(size=size, bands=3), Head(network.width, classes)
     names = [f"class {index}" for index in range(classes)]
