@@ -60,9 +60,12 @@ def trial(arguments, fit_options, seed, scratch):
     labeled, unlabeled, scored = drawn(arguments, seed)
     fit = ["fit", table(scratch / "labeled.csv", labeled), "--out", scratch / "model"]
     fit += ["--unlabeled", table(scratch / "unlabeled.csv", unlabeled)] if unlabeled else []
+    launcher = []
+    if arguments.processes:
+        launcher = ["-m", "torch.distributed.run", "--nproc-per-node", arguments.processes]
     started = time.monotonic()
     process = subprocess.Popen(
-        [sys.executable, "-m", "fewlabel", *fit, "--seed", str(seed), *fit_options]
+        [sys.executable, *launcher, "-m", "fewlabel", *fit, "--seed", str(seed), *fit_options]
     )
     _, status, usage = os.wait4(process.pid, 0)
     seconds = time.monotonic() - started
@@ -97,6 +100,7 @@ def main():
     parser.add_argument("--unlabeled", type=int, help="the most unlabeled images; 0 for none")
     parser.add_argument("--skew", type=int, default=1, help="make every other class so much rarer")
     parser.add_argument("--strangers", help="a folder of images of no class, to add as unlabeled")
+    parser.add_argument("--processes", help="how many torchrun is to start")
     arguments, fit_options = parser.parse_known_args()
 
     accuracies = []

@@ -6,36 +6,19 @@ All three train the paper's network. `--device cpu` tries the script itself.
 import argparse
 import os
 from contextlib import contextmanager
-from copy import deepcopy
 from functools import partial
 
 import numpy as np
 import torch
 import training
-from harness import calls_a_second, images, race
+from harness import calls_a_second, default_pretraining, images, race, step_of
 from simclr import BATCH, simclr_step
 
-from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.engine.hardware import Hardware
-from fewlabel.engine.loop import Trainer
-from fewlabel.engine.optimisers import muon_and_adam
-from fewlabel.methods.contrast import ContrastedViews
 from fewlabel.nets.network import Network
-from fewlabel.recipe import plan
-from fewlabel.views import Transformations, Views, Windows
+from fewlabel.views import Windows
 
 TOLERANCE = 2e-3  # of the largest value
-
-
-def pretraining_on(device, model=None):
-    rule, changes = Preprocessing(size=48, bands=3), Transformations.exemplar_journal()
-    views = Views(torch.from_numpy(images(500, 48)).to(device), rule, changes, 24)
-    network = Network(plan.default_network(48), bands=3, size=24)
-    network.measure_inputs(views.sample().cpu())
-    objective = ContrastedViews(network, 256, views, Windows.whole(np.arange(500)), batch=256)
-    if model:
-        objective.load_state_dict(deepcopy(model.state_dict()))
-    return objective.to(device), views
 
 
 def results(objective, views):
@@ -62,17 +45,16 @@ def no_waiting(device):
 
 def check(hardware):
     torch.backends.cudnn.allow_tf32 = False
-    reference = pretraining_on("cpu")
-    objective, views = pretraining_on(hardware.device, reference[0])
+    reference, (objective, views) = default_pretraining(), default_pretraining(hardware.device)
+    objective.load_state_dict(reference[0].state_dict())
     found = results(objective, views)
     for name, expected in results(*reference).items():
         error = ((found[name].cpu() - expected).abs().max() / expected.abs().max()).item()
         print(f"{name}: within {error:.1g} of the CPU's")
         assert error < TOLERANCE
-    step = partial(Trainer(hardware=hardware).step, "Check", 0, objective)
-    step(optimisers := muon_and_adam(objective, *plan.RATES))
+    (step := step_of(objective, hardware))()
     with no_waiting(hardware.device):
-        step(optimisers)
+        step()
 
 
 def lightly(workers, seconds, device):

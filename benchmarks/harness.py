@@ -1,20 +1,26 @@
-"""What the speed benchmarks share: images, a stopwatch, and a fresh process for each contender."""
+"""What the speed benchmarks share: images, models, a stopwatch, and a process for each turn."""
 
 import io
 import multiprocessing
 import platform
 import time
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
 from PIL import Image
 
 from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.engine.loop import Trainer
+from fewlabel.engine.optimisers import muon_and_adam
+from fewlabel.methods.contrast import ContrastedViews
 from fewlabel.model import Head, Model
 from fewlabel.model_folder import save_model
 from fewlabel.nets.network import Network
-from fewlabel.recipe.plan import default_network
+from fewlabel.recipe.invariances import Invariances
+from fewlabel.recipe.plan import RATES, Pace, default_network
+from fewlabel.views import Views, Windows
 
 
 def images(count, size):
@@ -51,6 +57,22 @@ def untrained_classifier(folder, size, classes, notation=None):
     names = [f"class {index}" for index in range(classes)]
     save_model(Model(preprocessing=rule, network=network, head=head, classes=names), folder)
     return folder
+
+
+def default_pretraining(device="cpu", batch=256):
+    """The objective of the first stage of `fit`, and its views."""
+    pixels, crops = torch.from_numpy(images(2000, 64)), Pace.usual(64, 0.8, 0.5).pretraining
+    changes = Invariances(flips="horizontal").transformations()
+    views = crops.of(Views(pixels.to(device), Preprocessing(size=64, bands=3), changes, 64))
+    network = Network(default_network(64), bands=3, size=crops.view)
+    network.measure_inputs(views.sample().cpu())
+    seeds = Windows.whole(np.arange(len(pixels)))
+    return ContrastedViews(network, network.width, views, seeds, batch=batch).to(device), views
+
+
+def step_of(objective, hardware):
+    optimisers = muon_and_adam(objective, *RATES)
+    return partial(Trainer(hardware=hardware).step, "", 0, objective, optimisers)
 
 
 def calls_a_second(step, seconds):

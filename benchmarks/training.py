@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from harness import calls_a_second, images, machine, race
+from harness import calls_a_second, default_pretraining, images, machine, race, step_of
 from PIL import Image
 from torch import nn
 from torch.nn import functional
@@ -18,14 +18,11 @@ from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware, keep_freed_memory
 from fewlabel.engine.loop import Trainer
-from fewlabel.engine.optimisers import momentum_sgd, muon_and_adam
+from fewlabel.engine.optimisers import momentum_sgd
 from fewlabel.engine.schedules import trapezoid
-from fewlabel.methods.contrast import ContrastedViews
 from fewlabel.methods.surrogate import SurrogateClasses
 from fewlabel.nn import Network
-from fewlabel.recipe import plan
-from fewlabel.recipe.invariances import Invariances
-from fewlabel.views import Transformations, Views, Windows, seed_patches
+from fewlabel.views import Transformations, Views, seed_patches
 
 CLASSES, BATCH = 8000, 128
 # Of the direct algorithm. The first layer needs no gradient for its input.
@@ -94,22 +91,14 @@ def fewlabel(seconds, device="cpu"):
     return training, BATCH * drawing
 
 
-def default_pretraining(seconds):
+def fit_pretraining(seconds):
     """FLOP/s of direct convolutions that the first stage of `fit` is equal to."""
     keep_freed_memory()
-    pixels, crops = torch.from_numpy(images(2000, 64)), plan.Pace.usual(64, 0.8, 0.5).pretraining
-    changes = Invariances(flips="horizontal").transformations()
-    views = crops.of(Views(pixels, Preprocessing(size=64, bands=3), changes, 64))
-    network = Network(plan.default_network(64), bands=3, size=crops.view)
-    network.measure_inputs(views.sample())
-    with FlopCounterMode(display=False) as counter:
-        network(views.sample()[:2, :, : crops.view, : crops.view]).sum().backward()
-    seeds = Windows.whole(np.arange(len(pixels)))
-    objective = ContrastedViews(network, network.width, views, seeds, batch=crops.batch)
-    optimisers = muon_and_adam(objective, *plan.RATES)
-    trainer = Trainer(hardware=Hardware.choose("cpu"))
-    steps = calls_a_second(partial(trainer.step, "", 0, objective, optimisers), seconds)
-    return steps * crops.batch * counter.get_total_flops() / 2
+    objective, views = default_pretraining(batch=2 * BATCH)
+    with FlopCounterMode(display=False) as counter:  # one image takes the direct way
+        objective.network(torch.rand(1, 3, views.size, views.size)).sum().backward()
+    steps = calls_a_second(step_of(objective, Hardware.choose("cpu")), seconds)
+    return steps * 2 * BATCH * counter.get_total_flops()
 
 
 def best_convolution():
@@ -138,7 +127,7 @@ def main():
         for workers in sorted({0, 1, 2, os.cpu_count() // 2})
     }
     others = {"fewlabel": partial(fewlabel, arguments.seconds), "ceiling": best_convolution}
-    others["fit"] = partial(default_pretraining, arguments.seconds)
+    others["fit"] = partial(fit_pretraining, arguments.seconds)
     results = race(scripts | others, arguments.rounds)
     (training, drawing), ceiling = results["fewlabel"], results["ceiling"]
 

@@ -18,9 +18,9 @@ def read(images, rule=SMALL):
     return reader.read_images(find_images(images, QUIET), rule, QUIET)
 
 
-@pytest.mark.parametrize("limit", ["_SECONDS_AN_IMAGE_FOR_THREADS", "_SECONDS_FOR_PROCESSES"])
+@pytest.mark.parametrize("limit", ["_LEAST_SECONDS_FOR_THREADS", "_SECONDS_FOR_PROCESSES"])
 def test_threads_and_processes_keep_the_order_around_a_bad_file(tmp_path, monkeypatch, limit):
-    monkeypatch.setattr(workers, "_SECONDS_AN_IMAGE_FOR_THREADS", 1000)
+    monkeypatch.setattr(workers, "_MOST_SECONDS_FOR_PROCESSES", 1000)
     for name in (limit, "_SECONDS_OF_TRIAL", "_SECONDS_A_CHUNK"):
         monkeypatch.setattr(workers, name, 0)
     images = noise(70, 8, 8, 3)

@@ -246,9 +246,10 @@ class Classifier(ClassifierMixin, _Estimator):
         """
         file = reports.checked_destination(report) if report else None
         entries = find_labeled(X, y, "test", self._reporter, self._reading)
-        scores, outputs = evaluate(self._model, entries, self._device, self._reporter, recall)
+        model = self._model
+        scores, outputs, checked = evaluate(model, entries, self._device, self._reporter, recall)
         if file:
-            reports.write_test_report(file, self._model, outputs, scores)
+            reports.write_test_report(file, model, scores, outputs, checked)
         return scores
 
     def report(self, file: PathLike) -> None:

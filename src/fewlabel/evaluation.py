@@ -83,14 +83,23 @@ def _percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
+@dataclass(frozen=True)
+class Checked:
+    """Labeled images, the place of each one's class, and the probabilities of the classes."""
+
+    entries: Sequence[Entry]
+    truth: np.ndarray
+    probabilities: np.ndarray
+
+
 def evaluate(
     model: Model,
     entries: Sequence[Entry],
     device: torch.device,
     reporter: Reporter,
     recall: float | None = None,
-) -> tuple[Evaluation, Outputs]:
-    """The scores, and the embeddings of the images that they are of."""
+) -> tuple[Evaluation, Outputs, Checked]:
+    """The scores; and of the images that they are of, the embeddings and the probabilities."""
     recall = None if recall is None else probability("recall", recall)
     labeled = [entry for entry in entries if entry.label is not None]
     if not labeled:
@@ -101,10 +110,14 @@ def evaluate(
     outputs = model.embed(labeled, device, reporter)
     if outputs.failures:
         reporter.warn(describe(outputs.failures))
-    return _scores(model, outputs, reporter, recall), outputs
+    classes, truth = _class_indices(model, outputs.entries)
+    new = len(classes) - len(model.classes)
+    probabilities = np.pad(model.probabilities_of(outputs.values), ((0, 0), (0, new)))
+    checked = Checked(outputs.entries, truth, probabilities)
+    return _scores(model, outputs, classes, checked, reporter, recall), outputs, checked
 
 
-def class_indices(model: Model, entries: Sequence[Entry]) -> tuple[list[str], np.ndarray]:
+def _class_indices(model: Model, entries: Sequence[Entry]) -> tuple[list[str], np.ndarray]:
     """The model's classes and then any new ones, and the place of each entry's label in those."""
     known = [str(label) for label in model.classes]
     spellings = {spelling_key(name): name for name in known}
@@ -114,12 +127,18 @@ def class_indices(model: Model, entries: Sequence[Entry]) -> tuple[list[str], np
     return classes, np.array([places[name] for name in truth])
 
 
-def _scores(model: Model, outputs: Outputs, reporter: Reporter, recall: float | None) -> Evaluation:
-    classes, actual = class_indices(model, outputs.entries)
+def _scores(
+    model: Model,
+    outputs: Outputs,
+    classes: list[str],
+    checked: Checked,
+    reporter: Reporter,
+    recall: float | None,
+) -> Evaluation:
+    actual, probabilities = checked.truth, checked.probabilities
     known, new = classes[: len(model.classes)], classes[len(model.classes) :]
     if new:
         reporter.warn(f"The model lacks the classes {some(new)}. Their images count as wrong.")
-    probabilities = model.probabilities_of(outputs.values)
     confusion, predicted = np.zeros((len(classes), len(classes)), int), probabilities.argmax(axis=1)
     np.add.at(confusion, (actual, predicted), 1)
 

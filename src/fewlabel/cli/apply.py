@@ -122,10 +122,10 @@ def evaluate(
     report = report and checked_destination(report)
     loaded, hardware, reading = load(context, model, device)
     entries = find_labeled(data, None, "test", reporter, reading)
-    scores, outputs = evaluation.evaluate(loaded, entries, hardware, reporter, recall)
+    scores, outputs, checked = evaluation.evaluate(loaded, entries, hardware, reporter, recall)
     typer.echo(json.dumps(asdict(scores)) if as_json else str(scores))
     if report:
-        write_test_report(report, loaded, outputs, scores)
+        write_test_report(report, loaded, scores, outputs, checked)
         reporter.say(f"Wrote {report}.")
 
 

@@ -1,10 +1,12 @@
 """Hold decoded images, which may differ in depth and bands, until one rule makes them alike."""
 
 import math
+import os
 import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -40,8 +42,10 @@ def empty_pixels(shape: tuple[int, ...], dtype: DTypeLike) -> Pixels:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size <= _MOST_BYTES_IN_MEMORY:
         return np.empty(shape, dtype)
-    folder = cache_folder()  # the system's temporary one may itself lie in memory
-    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError):
+        cache_folder().mkdir(parents=True, exist_ok=True)
+    # The system's temporary folder comes second, since it may itself lie in memory.
+    folder = cache_folder() if os.access(cache_folder(), os.W_OK) else tempfile.gettempdir()
     # A full disk would kill the process at the first write to a page that has no place.
     if shutil.disk_usage(folder).free < size:
         raise FewlabelError(

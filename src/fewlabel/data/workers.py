@@ -14,8 +14,8 @@ from fewlabel.data.images import Source
 from fewlabel.data.preprocessing import Decoding
 from fewlabel.errors import FewlabelError
 
-# A quicker image is mostly Python's work, over which threads would fight.
-_SECONDS_AN_IMAGE_FOR_THREADS = 0.001
+# For one image. A quick one is mostly Python's work, over which threads would fight.
+_LEAST_SECONDS_FOR_THREADS, _MOST_SECONDS_FOR_PROCESSES = 0.0004, 0.005
 _SECONDS_FOR_PROCESSES = 3.0  # of all that is left to decode; they take half a second to start
 _SECONDS_OF_TRIAL, _SECONDS_A_CHUNK = 0.03, 0.05
 
@@ -49,11 +49,11 @@ class Workers(ExitStack):
         # A user's dataset or PIL image may be safe neither in threads nor in other processes.
         if not all(isinstance(source, str | bytes | np.ndarray) for _, source in sources):
             return None
-        if seconds > _SECONDS_AN_IMAGE_FOR_THREADS:
-            return self._threads
         files = not any(isinstance(source, np.ndarray) for _, source in sources)
-        worthwhile = seconds * (len(sources) + later) > _SECONDS_FOR_PROCESSES
-        return self._processes if files and worthwhile else None
+        long = seconds * (len(sources) + later) > _SECONDS_FOR_PROCESSES
+        if files and long and seconds < _MOST_SECONDS_FOR_PROCESSES and self._processes:
+            return self._processes
+        return self._threads if seconds > _LEAST_SECONDS_FOR_THREADS else None
 
     @cached_property
     def _threads(self) -> Executor:

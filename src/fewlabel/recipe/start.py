@@ -60,7 +60,7 @@ def _named(init: str | os.PathLike[str]) -> Model | Pretrained:
         source = f"hf-hub:{name}"
     else:
         return load_model(folder)
-    with _loading(source):
+    with _loading(source), torch.device("meta"):  # which takes no time to fill with weights
         described = backbone.import_timm().create_model(source).pretrained_cfg
     return Pretrained(source, described["architecture"])
 

@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewlabel.data.images import Entry, same_pixels
+from fewlabel.data.images import same_pixels
 from fewlabel.errors import FewlabelError
 from fewlabel.estimate import TOO_FEW, wilson
-from fewlabel.evaluation import Evaluation, class_indices
+from fewlabel.evaluation import Checked, Evaluation
 from fewlabel.methods.calibration import TYPICAL_SCALE
 from fewlabel.model import Model, Outputs
 from fewlabel.outputs import check_file, staged
@@ -28,15 +27,6 @@ _MOST_LISTED = 200
 _LEAST_ON_MAP, _MOST_ON_MAP, _STEPS_A_POINT = 250, 1000, 6  # so that it takes little of a run
 # How the files that fewlabel may replace begin.
 _OPENINGS = (b'<!doctype html>\n<meta name="generator" content="fewlabel report">', b'{"stage": ')
-
-
-@dataclass(frozen=True)
-class _Checked:
-    """Labeled images, the place of each one's class, and its probabilities."""
-
-    entries: Sequence[Entry]
-    truth: np.ndarray
-    probabilities: np.ndarray
 
 
 def files_beside(model: Path) -> tuple[Path, Path]:
@@ -76,7 +66,7 @@ def write_fit_report(file: Path, model: Model, findings: Findings) -> None:
         logits[held_out] = teacher.held_out
     rows = np.flatnonzero(labels.can_be_held_out)
     entries = [findings.entries[row] for row in labels.images[rows]]
-    checked = _Checked(entries, labels.indices[rows], logits[rows].softmax(dim=1).numpy())
+    checked = Checked(entries, labels.indices[rows], logits[rows].softmax(dim=1).numpy())
     confusion = np.zeros((len(labels.classes),) * 2, int)
     np.add.at(confusion, (labels.indices[held_out], logits.argmax(dim=1).numpy()[held_out]), 1)
 
@@ -103,20 +93,19 @@ def write_fit_report(file: Path, model: Model, findings: Findings) -> None:
     )
 
 
-def write_test_report(file: Path, model: Model, outputs: Outputs, scores: Evaluation) -> None:
+def write_test_report(
+    file: Path, model: Model, scores: Evaluation, outputs: Outputs, checked: Checked
+) -> None:
     """`outputs` has the embeddings of the images that `scores` is of."""
-    truth = class_indices(model, outputs.entries)[1]
-    missing = len(scores.new_classes)
-    probabilities = np.pad(model.probabilities_of(outputs.values), ((0, 0), (0, missing)))
     low, high = wilson(scores.accuracy, scores.images)
     overlap = f" It was trained on {scores.overlap:,} of them, which flatters it."
     _write(
         file,
         model,
         classes=scores.classes,
-        checked=_Checked(outputs.entries, truth, probabilities),
+        checked=checked,
         confusion=np.array(scores.confusion),
-        mapped=_mapped(torch.from_numpy(outputs.values), truth, _MOST_ON_MAP),
+        mapped=_mapped(torch.from_numpy(outputs.values), checked.truth, _MOST_ON_MAP),
         copies=same_pixels(outputs.entries, outputs.fingerprints),
         left_out=scores.left_out,
         title="Test report",
@@ -131,7 +120,7 @@ def _write(
     model: Model,
     *,
     classes: list[str],
-    checked: _Checked,
+    checked: Checked,
     confusion: np.ndarray | None,
     left_out: Mapping[str, str],
     **values: Any,
@@ -154,7 +143,7 @@ def _write(
         write_page(draft, page)
 
 
-def _suspects(checked: _Checked, stack: str | None) -> list[dict[str, Any]]:
+def _suspects(checked: Checked, stack: str | None) -> list[dict[str, Any]]:
     """The images whose labels are least likely, among those taken for another class."""
     own = np.take_along_axis(checked.probabilities, checked.truth[:, None], axis=1)[:, 0]
     guesses, order = checked.probabilities.argmax(axis=1), np.argsort(own, kind="stable")
