@@ -30,7 +30,7 @@ def main():
             for bits in (1e9, 1e10)
         )
         print(
-            f"{machines} machines: {batch} views each, {1000 * compute:.0f} ms, {sent / 1e6:.1f} MB;"
+            f"{machines}: {batch} views each, {1000 * compute:.0f} ms, {sent / 1e6:.1f} MB;"
             " views a second {:.1f}x at 1 Gbit/s, {:.1f}x at 10".format(*gains)
         )
 

@@ -117,6 +117,12 @@ def test_libpng_and_pillow_give_the_same_pixels(tmp_path, shape):
         assert np.array_equal(pixels(file, 8), pixels(image, 8))
 
 
+def test_a_png_with_a_wrong_checksum_is_still_read(tmp_path):
+    content = bytearray(write_image(tmp_path / "a.png", RGB).read_bytes())
+    content[-13] ^= 1
+    assert np.array_equal(pixels(bytes(content)), RGB)
+
+
 def test_what_cannot_be_read_is_given_its_cause(tmp_path):
     whole = write_image(tmp_path / "whole.jpg", SMOOTH).read_bytes()
     (tmp_path / "empty.png").touch()

@@ -81,3 +81,22 @@ def test_a_full_disk_leaves_the_earlier_result_whole(data, model, tmp_path, comm
     assert process.returncode == 1
     assert (contents(folder), table.read_text()) == (contents(model), "earlier")
     assert not list(tmp_path.rglob(".fewlabel-*"))
+
+
+READING = """
+import os
+from fewlabel.data import workers
+from fewlabel.data.preprocessing import Decoding
+
+workers._cores = lambda: 2
+with workers.Workers(Decoding(size=8)) as pool:
+    pool._processes.submit(int).result()
+    os.kill(os.getpid(), 9)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there are workers forked")
+def test_no_worker_outlives_a_killed_reader():
+    # The output ends only once every process that shares it has.
+    ended = subprocess.run([sys.executable, "-c", READING], capture_output=True, timeout=60)
+    assert (ended.returncode, ended.stderr) == (-9, b"")

@@ -18,8 +18,18 @@ def read(images, rule=SMALL):
     return reader.read_images(find_images(images, QUIET), rule, QUIET)
 
 
-@pytest.mark.parametrize("limit", ["_LEAST_SECONDS_FOR_THREADS", "_SECONDS_FOR_PROCESSES"])
-def test_threads_and_processes_keep_the_order_around_a_bad_file(tmp_path, monkeypatch, limit):
+@pytest.mark.parametrize(
+    ("limit", "forks"),
+    [
+        ("_LEAST_SECONDS_FOR_THREADS", False),
+        ("_SECONDS_FOR_PROCESSES", False),
+        ("_SECONDS_FOR_PROCESSES", workers._FORKS),
+    ],
+)
+def test_threads_and_processes_keep_the_order_around_a_bad_file(
+    tmp_path, monkeypatch, limit, forks
+):
+    monkeypatch.setattr(workers, "_FORKS", forks)
     monkeypatch.setattr(workers, "_MOST_SECONDS_FOR_PROCESSES", 1000)
     for name in (limit, "_SECONDS_OF_TRIAL", "_SECONDS_A_CHUNK"):
         monkeypatch.setattr(workers, name, 0)

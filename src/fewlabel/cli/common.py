@@ -51,11 +51,10 @@ def begin(*, quiet: bool) -> "Reporter":
         gc.freeze()
         gc.enable()
     from fewlabel.engine.hardware import keep_freed_memory
-    from fewlabel.engine.team import Team
-    from fewlabel.progress import SILENT, Reporter
+    from fewlabel.progress import Reporter
 
     keep_freed_memory()
-    return Reporter(verbose=not quiet) if Team.launched().leads else SILENT
+    return Reporter(verbose=not quiet)
 
 
 def options_from(context: Context, kind: type[AnyOptions]) -> AnyOptions:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -87,8 +88,8 @@ def fit(
     from fewlabel.report import report
 
     page, metrics = map(report.checked_destination, report.files_beside(out))
-    entries = find_training_data(data, None, unlabeled or None, reporter, options)
-    trained = recipe.train_into(out, entries, options, reporter, started, labeled=True)
+    find = partial(find_training_data, data, None, unlabeled or None, reading=options)
+    trained = recipe.train_into(out, find, options, reporter, started, labeled=True)
     if trained and trained.findings:
         report.write_metrics(metrics, trained.findings)
         report.write_fit_report(page, trained.model, trained.findings)
@@ -128,8 +129,8 @@ def pretrain(
     from fewlabel import recipe
     from fewlabel.data.sources import find_images
 
-    entries = find_images(images, reporter, "train", options)
-    recipe.train_into(out, entries, options, reporter, started, labeled=False)
+    find = partial(find_images, images, purpose="train", reading=options)
+    recipe.train_into(out, find, options, reporter, started, labeled=False)
 
 
 def demo(

@@ -18,8 +18,8 @@ from fewlabel.errors import FewlabelError
 
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _PNG_DEPTH_AT = 24
-# 8-bit grey or RGB, with the width and height as groups.
-_PLAIN_PNG = re.compile(rb"\x89PNG\r\n\x1a\n\0\0\0\rIHDR(.{4})(.{4})\x08[\0\2]", re.DOTALL)
+# 8-bit grey or RGB and not interlaced, with the width and height as groups.
+_PLAIN_PNG = re.compile(rb"\x89PNG\r\n\x1a\n\0\0\0\rIHDR(.{4})(.{4})\x08[\0\2]\0\0\0", re.DOTALL)
 _PLAIN_CHUNKS = {b"IHDR", b"IDAT", b"pHYs", b"tIME"}  # none turns it, or makes it transparent
 _LARGEST_VALUE = 1e30  # larger ones mark missing data, and would overflow
 
@@ -93,7 +93,8 @@ def _open(source: Source, stack: str | None) -> Image.Image | Pixels:
         raise FewlabelError("the file is empty")
     if (header := _PLAIN_PNG.match(content)) and _has_plain_chunks(content):
         check_size(int.from_bytes(header[1]) * int.from_bytes(header[2]), 0)
-        return imagecodecs.png_decode(content)  # three times as fast as Pillow on a small one
+        with suppress(imagecodecs.PngError):  # Pillow forgives more, and says better what is wrong
+            return imagecodecs.png_decode(content)  # three times as fast on a small image
     if content.startswith(_TIFF_STARTS):
         return open_tiff(content, stack)
     if content[4:8] == b"ftyp":

@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -53,6 +54,8 @@ def empty_pixels(shape: tuple[int, ...], dtype: DTypeLike) -> Pixels:
             "Set FEWLABEL_CACHE to a folder on a larger disk, or use a smaller --size."
         )
     with tempfile.TemporaryFile(dir=folder) as file:
+        if sys.platform == "linux":  # or another process could take the room first
+            os.posix_fallocate(file.fileno(), 0, size)
         return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
 

@@ -97,7 +97,7 @@ def example(item: Any, index: int, reading: Reading, *, labeled: bool) -> Entry:
     if isinstance(item, tuple | list) and item and _is_image(item[0]) and not _is_planes(item):
         item, label = item[0], label_of(item[1]) if labeled and item[1:] else None
     if isinstance(item, str | os.PathLike):
-        return Entry(os.fspath(item), str(item), label)
+        return Entry(os.fspath(item), str(Path(item)), label)
     return Entry(image_source(item), f"images[{index}]", label)
 
 

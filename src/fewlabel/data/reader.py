@@ -1,13 +1,12 @@
 """Decode many images, once each and in parallel, into one compact array."""
 
+import functools
 import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import compress
 from os.path import isabs
-from pathlib import Path
 
 import numpy as np
 
@@ -36,7 +35,7 @@ class ImageSet:
     preprocessing: Preprocessing
     failures: Failures
 
-    @cached_property
+    @functools.cached_property
     def fingerprints(self) -> np.ndarray:
         """For each image a number, which is equal where the pixels are."""
         return np.array([fingerprint(image.data) for image in self.pixels], np.int64)
@@ -124,8 +123,8 @@ def _chunks(
 ) -> Iterator[Chunk]:
     """The images of that `part` of the entries, cached or decoded, by their rows in the part."""
     # In the cache, one relative path must not stand for files in different folders.
-    here, sources = os.path.join(Path.cwd(), ""), [entry.source for entry in entries[part]]
-    sources = [here + x if isinstance(x, str) and not isabs(x) else x for x in sources]
+    here, sources = functools.cache(os.getcwd), [entry.source for entry in entries[part]]
+    sources = [here() + os.sep + x if isinstance(x, str) and not isabs(x) else x for x in sources]
     cache = Cache(way, sources) if len(entries) >= _LEAST_FOR_CACHE else None
     missing = np.ones(len(sources), bool)
     for block in cache.fetch() if cache else ():

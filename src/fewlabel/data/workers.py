@@ -1,10 +1,16 @@
 """Decode many images in the way that is fastest for them: in turn, in threads or in processes."""
 
+import multiprocessing
+import os
+import signal
+import sys
+import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cached_property, partial
+from multiprocessing.process import BaseProcess
 
 import numpy as np
 
@@ -16,8 +22,9 @@ from fewlabel.errors import FewlabelError
 
 # For one image. A quick one is mostly Python's work, over which threads would fight.
 _LEAST_SECONDS_FOR_THREADS, _MOST_SECONDS_FOR_PROCESSES = 0.0004, 0.005
-_SECONDS_FOR_PROCESSES = 3.0  # of all that is left to decode; they take half a second to start
-_SECONDS_OF_TRIAL, _SECONDS_A_CHUNK = 0.03, 0.05
+_FORKS = sys.platform == "linux"  # as PyTorch's DataLoader does; elsewhere it is unsafe
+_SECONDS_FOR_PROCESSES = 0.3 if _FORKS else 3.0  # of all that is left, to repay their start
+_SECONDS_OF_TRIAL, _SECONDS_A_CHUNK = 0.015, 0.03
 
 Numbered = list[tuple[int, Source]]
 
@@ -37,7 +44,7 @@ class Workers(ExitStack):
             chunk = self._decode(part)
             # The first image also pays for its codec's import, so only the latest part counts.
             seconds = (time.perf_counter() - started) / len(part)
-            done, spent = done + len(part), spent + seconds * len(part) * bool(done)
+            done, spent = done + len(part), spent + seconds * len(part)
             yield chunk
         if rest := sources[done:]:
             step = 1 + int(_SECONDS_A_CHUNK / seconds)
@@ -57,20 +64,37 @@ class Workers(ExitStack):
 
     @cached_property
     def _threads(self) -> Executor:
-        from joblib import cpu_count
-
-        return self.enter_context(ThreadPoolExecutor(cpu_count()))
+        return self.enter_context(ThreadPoolExecutor(_cores()))
 
     @cached_property
     def _processes(self) -> Executor | None:
-        # Python's own would run the user's script again, or fork a process that has threads.
-        from multiprocessing import current_process
-
-        from joblib.externals.loky import ProcessPoolExecutor, cpu_count
-
-        if cpu_count() == 1 or current_process().daemon:  # which may have no children
+        if _cores() == 1 or multiprocessing.current_process().daemon:  # which may have no children
             return None
-        return self.enter_context(ProcessPoolExecutor(cpu_count()))
+        if _FORKS:
+            pool = ProcessPoolExecutor(
+                _cores(), multiprocessing.get_context("fork"), _follow_parent
+            )
+            return self.enter_context(pool)
+        from joblib.externals import loky  # Python's own would run the user's script again
+
+        return self.enter_context(loky.ProcessPoolExecutor(_cores(), initializer=_follow_parent))
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def _follow_parent() -> None:
+    """Leave Ctrl-C to it, and end if it is killed: a forked worker holds the run's lock too."""
+
+    def end_with(parent: BaseProcess) -> None:
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if _FORKS and (parent := multiprocessing.parent_process()):
+        threading.Thread(target=end_with, args=[parent], daemon=True).start()
 
 
 def _decode_chunk(sources: Numbered, size: int, stack: str | None) -> Chunk:

@@ -50,18 +50,21 @@ class Team:
         if device.type == "cuda":
             torch.cuda.set_device(device)
         # What the host decides goes by gloo even so, and never makes it wait for the GPU.
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         try:
+            distributed.init_process_group(backend)
             yield
         except RuntimeError as error:
-            if not _BROKEN_LINK.search(str(error)):
+            if not (isinstance(error, distributed.DistError) or _BROKEN_LINK.search(str(error))):
                 raise
             raise FewlabelError(
                 "Another process of this run has stopped, or cannot be reached. "
-                "Mend what it reports, and start them all again with --resume."
+                "Mend the cause, and start them all again with --resume. "
+                f"PyTorch says: {' '.join(str(error).split())[:500]}"
             ) from error
         finally:
-            distributed.destroy_process_group()
+            if distributed.is_initialized():
+                distributed.destroy_process_group()
 
     def leaders_bytes(self, content: bytes) -> bytes:
         if self.size == 1:

@@ -18,7 +18,7 @@ from fewlabel.recipe.teacher import Opinion, Teacher, on_frozen, on_tuned
 from fewlabel.views.windows import Indices
 
 _MOST_LABELS_FOR_HEADS, _LEAST_LABELS_FOR_HEADS = 6000, 500
-_TIME_FOR_POOL = 0.15  # at most, of the time left
+_TIME_FOR_POOL = 0.15  # of the time left
 _POOL_FOR_HEAD, _POOLS_FOR_HEAD = 0.2, (500, 3000)  # its share, and its least and most
 _LEAST_POOL = 50
 _GENTLE_EFFORT, _GENTLE_STEPS = 0.05, 300
@@ -79,7 +79,7 @@ def learn(
     teacher = Teacher.of(opinions, known, learned) if opinions else None
 
     stage, taught, emphasis = "Learning the labels", labels, None
-    may_keep = pretrained and work.trials != 1 and stages.pace.trials
+    may_keep = pretrained and work.trials != 1 and stages.pace.quick
     if teacher and len(pool):
         sure, guesses = teacher.pseudo_labels()
         stage = "Learning the labels and pseudo-labels"

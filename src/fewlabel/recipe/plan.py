@@ -87,7 +87,8 @@ class Pace:
     """What sets the three kinds of run apart: the usual one, one for marks, and a backbone's.
 
     It has the views of each stage, and the least and most steps, between which the data decides.
-    Up to `pool` images get pseudo-labels, and each adds `steps_a_pseudo_label`.
+    Up to `pool` images get pseudo-labels, and each adds `steps_a_pseudo_label`. Only a `quick`
+    network has time for trials, and to look at each image twice.
     """
 
     pretraining: Crops
@@ -97,7 +98,7 @@ class Pace:
     pretraining_limits: tuple[int, int] = (200, 3500)
     label_limits: tuple[int, int] = (300, 4000)
     steps_a_pseudo_label: float = 0.0
-    trials: bool = True
+    quick: bool = True
 
     @classmethod
     def usual(cls, size: int, crop: float, colour: float) -> Self:
@@ -138,7 +139,6 @@ class Pace:
 
     @classmethod
     def for_backbone(cls, size: int, crop: float) -> Self:
-        """Trials would take all the time."""
         return cls(
             pretraining=Crops(32, size, (0.5, 1.0)),
             labels=Crops(16, size, (crop + 0.1 if crop <= TEXTURE_CROP else max(crop, 0.9), 1.0)),
@@ -146,7 +146,7 @@ class Pace:
             pool=BACKBONE_POOL,
             pretraining_limits=(100, 100),
             label_limits=(200, 200),
-            trials=False,
+            quick=False,
         )
 
     def pretraining_steps(self, images: int) -> int:
@@ -170,7 +170,7 @@ class Work:
     @classmethod
     def of(cls, pace: Pace, labels: Labels, unlabeled: int, effort: float) -> Self:
         count, sizes = len(labels.images), np.unique(labels.groups, return_counts=True)[1]
-        trials = pace.trials and enough_to_tell(labels[labels.can_be_held_out].counts)
+        trials = pace.quick and enough_to_tell(labels[labels.can_be_held_out].counts)
         # One fold may tell enough. Its network is then trained on, so none of its time is lost.
         one = trials and count >= _FOLDS * _LABELS_A_FOLD and sizes.max() <= _LABELS_A_FOLD / 10
         plenty = bool(one and np.median(labels.counts) >= _PLENTY)

@@ -108,7 +108,7 @@ class Stages:
 
         `both_ways` averages them with those of their mirror images, where these are of one class.
         """
-        mirrored = both_ways and self.views.changes.flip_horizontal and self.pace.trials
+        mirrored = both_ways and self.views.changes.flip_horizontal and self.pace.quick
         module = BothWays(self.network) if mirrored else self.network
 
         def of(rows: Indices) -> Tensor:

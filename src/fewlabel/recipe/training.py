@@ -1,5 +1,6 @@
 """`fit` and `pretrain`, from a list of images to a model."""
 
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from fewlabel.errors import FewlabelError, some
 from fewlabel.estimate import TOO_FEW, Estimate
 from fewlabel.model_folder import check_destination, run_that_saved, save_model
 from fewlabel.options import Options
-from fewlabel.progress import Reporter
+from fewlabel.progress import SILENT, Reporter
 from fewlabel.recipe import plan
 from fewlabel.recipe.findings import Findings, Trained
 from fewlabel.recipe.job import Job
@@ -37,21 +38,23 @@ def train(
 
 def train_into(
     out: Path,
-    entries: list[Entry],
+    find: Callable[[Reporter], list[Entry]],
     options: Options,
     reporter: Reporter,
     started: float,
     *,
     labeled: bool,
 ) -> Trained | None:
-    """Train in a way that can be resumed, and save the model in `out`.
+    """Train on what `find` gives, in a way that can be resumed, and save the model in `out`.
 
     Under torchrun, the processes train as one team. None if this one has not saved the model.
     """
     team = Team.launched()
+    reporter = reporter if team.leads else SILENT
     # A run may have been killed after it saved its model, and before it could say so.
     earlier = run_that_saved(out) if options.resume and team.leads else None
     with team.joined(Hardware.choose(options.device, team).device):
+        entries = find(reporter)  # only now, so that the others learn of a fault at once
         if team.leads:
             check_destination(out, overwrite=options.overwrite or bool(earlier))
         with journal_for(out, options, started, reporter, team) as journal:
@@ -96,7 +99,7 @@ def _fit(job: Job) -> Trained:
     pretrained = started or pretrains
 
     # Pretraining may well miss classes that are too subtle for the judge of invariances.
-    gentle = pretrained and survey.judged and stages.pace.trials
+    gentle = pretrained and survey.judged and not stages.network.backbone
     effort = plan.label_effort(labeled, survey.invariances.crop) if gentle else 1.0
     work = plan.Work.of(stages.pace, labels, count - labeled, effort)
     first = work.pretraining_steps(stages.pace, count) if pretrains else 0
