@@ -26,7 +26,7 @@ def test_scratches_are_found_without_being_asked_for(tmp_path):
 
 def test_large_images_that_are_told_apart_whole_stay_small(capsys):
     model = fewlabel.Classifier(steps=2).fit(
-        *(stripes(8)[0].repeat(13, 1).repeat(13, 2), stripes(8)[1])
+        *(stripes(8)[0].repeat(17, 1).repeat(17, 2), stripes(8)[1])
     )
     assert model.model_.preprocessing.size == 64
     messages = capsys.readouterr().err

@@ -11,13 +11,13 @@ from fewlabel.progress import QUIET
 def fit(run, data, tmp_path):
     def fit(name, *flags, unlabeled="test"):
         images = [data / "train", "--unlabeled", data / unlabeled]
-        return run("fit", *images, "--out", tmp_path / name, "--steps", 8, *flags)[0]
+        return run("fit", *images, "--out", tmp_path / name, "--steps", 24, *flags)[0]
 
     return fit
 
 
 @pytest.mark.parametrize(
-    ("step", "stage"), [(2, "Pretraining"), (4, "Trial 2 of 3"), (7, "Learning the labels")]
+    ("step", "stage"), [(2, "Pretraining"), (8, "Trial 2 of 3"), (20, "Learning the labels")]
 )
 def test_a_resumed_fit_ends_with_the_same_weights(fit, interrupt_at, tmp_path, step, stage):
     assert fit("whole") == 0
@@ -30,7 +30,7 @@ def test_a_resumed_fit_ends_with_the_same_weights(fit, interrupt_at, tmp_path, s
     assert "other seed" in fit("stopped", "--resume", "--seed", 1)
     assert "other images" in fit("stopped", "--resume", unlabeled="test/down")
     assert fit("stopped", "--resume") == 0
-    assert len(steps) == 8 + 1
+    assert len(steps) == 24 + 1
     whole, stopped = (path.read_bytes() for path in tmp_path.glob("*/weights.safetensors"))
     assert whole == stopped
     whole, stopped = (path.read_bytes() for path in tmp_path.glob("*.metrics.jsonl"))
@@ -42,7 +42,7 @@ def test_overwrite_starts_again(fit, interrupt_at):
     steps = interrupt_at(3)
     assert fit("model") == 130
     assert fit("model", "--overwrite", "--seed", 1) == 0
-    assert len(steps) == 3 + 8
+    assert len(steps) == 3 + 24
 
 
 def test_two_runs_cannot_share_an_out(fit, tmp_path):

@@ -34,7 +34,7 @@ MARKS_NETWORK = "Std-C7(S2P3)@16-BN-C3(S2P1)@32-BN-C3(S2P1)@48-BN-C3(S1P1)@16-BN
 MARKS_STEPS = 1200
 
 _LEAST_VIEW = 24
-_USUAL_MINUTES = 5
+_USUAL_MINUTES, _LEAST_PRETRAINING = 5, 0.3  # the latter, of its usual weight
 _PRETRAINING_COST = 2.0  # the time of one of its steps, in those with labels
 _FOLDS, _LABELS_A_FOLD = 3, 500
 _PLENTY, _POOLS_FOR_PLENTY = 100, 3  # labels a class
@@ -199,7 +199,7 @@ def pretraining_share(steps: int, work: Work, options: Options) -> float:
     weight, length = float(steps), (options.steps or steps + work.steps) / (steps + work.steps)
     if options.minutes:
         weight, length = _PRETRAINING_COST * steps, options.minutes / _USUAL_MINUTES
-    weight *= min(length, 1) ** 0.7
+    weight *= float(np.clip(length**0.7, _LEAST_PRETRAINING, 1))
     return weight / (weight + work.steps)
 
 
