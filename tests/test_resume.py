@@ -78,7 +78,7 @@ def test_entries_of_a_half_removed_journal_are_never_used(fit, interrupt_at, tmp
     assert fit("model") == 130
     (tmp_path / "model.fewlabel-unfinished" / "run.json").unlink()
     assert fit("model", "--resume", "--seed", 1) == 0
-    assert len(steps) == 7 + 8
+    assert len(steps) == 7 + 24
 
 
 def test_a_damaged_journal_is_named(fit, interrupt_at, tmp_path):
