@@ -17,6 +17,19 @@ RGB = noise(20, 20, 3)
 SMOOTH = np.asarray(Image.fromarray(noise(3, 3, 3)).resize((40, 40), Image.Resampling.BILINEAR))
 
 
+@pytest.fixture
+def decoded_sides(monkeypatch):
+    """The longer side of each image, before it is resized."""
+    sides, resize = [], Image.Image.resize
+
+    def noted(image, *given):
+        sides.append(max(image.size))
+        return resize(image, *given)
+
+    monkeypatch.setattr(Image.Image, "resize", noted)
+    return sides
+
+
 def pixels(source, size=20, stack=None):
     return decode(str(source) if isinstance(source, Path) else source, size, stack)
 
@@ -102,11 +115,15 @@ def test_every_depth_is_resized_alike():
     assert np.abs(pixels(RGB.astype(np.float64), 8) - small).max() <= 1
 
 
-def test_a_large_jpeg_is_decoded_at_reduced_size_to_the_same_picture(tmp_path):
+def test_a_large_jpeg_is_decoded_at_reduced_size_to_the_same_picture(tmp_path, decoded_sides):
     large = Image.fromarray(SMOOTH).resize((1600, 1200))
     large.save(tmp_path / "a.jpg")
     difference = pixels(tmp_path / "a.jpg", 32) - pixels(large, 32).astype(int)
     assert np.abs(difference).max() <= 4
+    assert decoded_sides[-2:] == [200, 1600]
+    from_a_dataset = pixels(lambda: str(tmp_path / "a.jpg"), 32)
+    assert decoded_sides[-1] == 200
+    assert np.array_equal(from_a_dataset, pixels(tmp_path / "a.jpg", 32))
     assert longer_side(str(tmp_path / "a.jpg"), None) == 1600
 
 
@@ -171,9 +188,10 @@ def test_frames_and_pages_are_a_stack(tmp_path, name):
     assert np.array_equal(pixels(RGB, stack="2"), RGB)
 
 
-def test_a_48_megapixel_photo(tmp_path):
+def test_a_48_megapixel_photo(tmp_path, decoded_sides):
     Image.new("RGB", (8000, 6000), (200, 100, 50)).save(tmp_path / "a.jpg")
     assert np.abs(pixels(tmp_path / "a.jpg", 48) - np.array([200, 100, 50])).max() <= 2
+    assert decoded_sides == [1000]
 
 
 def test_pages_without_names_are_a_stack(tmp_path):

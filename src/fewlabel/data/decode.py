@@ -30,9 +30,9 @@ def decode(source: Source, size: int, stack: str | None = None, *, squeeze: bool
     Raises FewlabelError, with the reason alone, if it cannot be read.
     """
     try:
-        image = _open(source, stack)
+        image = _open(given := _fetched(source), stack)
         if isinstance(image, Image.Image):
-            if isinstance(source, str | bytes):  # not the user's own object
+            if image is not given:  # never change the user's own object
                 # JPEG can decode at a half, a quarter or an eighth of its size, for much less work.
                 image.draft(None, (4 * size, 4 * size))
             image = _shown(image, stack)
@@ -52,7 +52,7 @@ def decode(source: Source, size: int, stack: str | None = None, *, squeeze: bool
 def longer_side(source: Source, stack: str | None) -> int | None:
     """From the header alone, where Pillow reads the file. None if it cannot be read."""
     with suppress(Exception):  # `decode` names the cause
-        image = _open(source, stack)
+        image = _open(_fetched(source), stack)
         return max(_shape(image if isinstance(image, Image.Image) else _bands_last(image)))
     return None
 
@@ -84,8 +84,11 @@ def _content(path: str) -> bytes:
         return file.read()
 
 
-def _open(source: Source, stack: str | None) -> Image.Image | Pixels:
-    given = source() if callable(source) else source
+def _fetched(source: Source) -> str | bytes | Image.Image | Pixels:
+    return source() if callable(source) else source
+
+
+def _open(given: str | bytes | Image.Image | Pixels, stack: str | None) -> Image.Image | Pixels:
     if not isinstance(given, str | bytes):
         return given
     content = _content(given) if isinstance(given, str) else given
@@ -94,7 +97,7 @@ def _open(source: Source, stack: str | None) -> Image.Image | Pixels:
     if (header := _PLAIN_PNG.match(content)) and _has_plain_chunks(content):
         check_size(int.from_bytes(header[1]) * int.from_bytes(header[2]), 0)
         with suppress(imagecodecs.PngError):  # Pillow forgives more, and says better what is wrong
-            return imagecodecs.png_decode(content)  # three times as fast on a small image
+            return imagecodecs.png_decode(content)  # twice as fast on a small image
     if content.startswith(_TIFF_STARTS):
         return open_tiff(content, stack)
     if content[4:8] == b"ftyp":
