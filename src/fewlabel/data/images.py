@@ -22,7 +22,7 @@ Label = str | int | float | bool
 _DIGITS = re.compile(r"(\d+)")
 
 
-@dataclass(slots=True, eq=False)  # frozen ones take four times as long to make
+@dataclass(slots=True, eq=False)  # frozen ones are slower to make
 class Entry:
     """One image. `name` is its path, or its place in an array or a list.
 

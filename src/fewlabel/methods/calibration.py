@@ -45,7 +45,7 @@ def scale_for(scores: Tensor, confidence: float) -> float:
 def with_own_shares(logits: Tensor) -> Tensor:
     """Logits for equally common classes, moved towards the shares that these images seem to have.
 
-    This is the EM of Saerens et al. (2002), stopped early, since a weak classifier's shares drift.
+    This is expectation-maximisation, stopped early, since a weak classifier's shares drift.
     """
     moved = logits
     for _ in range(_ROUNDS_FOR_SHARES):
