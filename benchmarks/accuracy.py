@@ -78,12 +78,14 @@ def trial(arguments, fit_options, seed, scratch):
     truth = np.array([entry.label for entry in scored])
     right = np.array([row.label for row in rows]) == truth
     balanced = np.mean([right[truth == label].mean() for label in np.unique(truth)])
-    error = calibration_error(np.array([row.confidence for row in rows]), right)
+    confidence = np.array([row.confidence for row in rows])
+    error = calibration_error(confidence, right)
     told = model.estimate_
     told = told and f"{told.accuracy:.1%} ({told.low:.1%} to {told.high:.1%})"
     print(
         f"draw {seed}: {right.mean():.1%}, balanced {balanced:.1%}, estimated {told}, "
-        f"calibration error {error:.1%}, {seconds:.0f} s, {memory:.2f} GB",
+        f"mean confidence {confidence.mean():.1%}, calibration error {error:.1%}, "
+        f"{seconds:.0f} s, {memory:.2f} GB",
         flush=True,
     )
     return right.mean()

@@ -3,6 +3,7 @@
 from importlib import resources
 
 import numpy as np
+import pytest
 import torch
 
 from fewlabel.data.preprocessing import Preprocessing
@@ -51,6 +52,16 @@ def test_two_mirrored_classes_among_many_rule_that_flip_out():
         images[labels == label] += np.random.default_rng(label).uniform(-80, 120, 3)
     result = chosen(images, labels)
     assert (result.flips, result.turns) == ("vertical", False)
+
+
+@pytest.mark.parametrize(("others_lean", "flips"), [(False, "both"), (True, "vertical")])
+def test_a_slight_lean_in_the_labels_counts_only_if_the_other_images_share_it(others_lean, flips):
+    labels = np.arange(40) % 4
+    images = grain(540, 3)
+    images[:40] += 6 * np.random.default_rng(1).normal(size=(4, 1, 1, 3))[labels]
+    images[:40, :, :8] += 5 * np.random.default_rng(2).normal(size=(4, 1, 1, 3))[labels]
+    images[40:, :, :8] += 40 * others_lean
+    assert chosen(images, labels).flips == flips
 
 
 def test_labels_that_say_nothing_decide_nothing():

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from fewlabel import FewlabelError
 from fewlabel.nets.convolution import fourier_convolution
+from fewlabel.nets.symmetry import MIRROR, TURNS
 from fewlabel.nn import Network
 from fewlabel.recipe.plan import default_network
 
@@ -75,9 +76,35 @@ def test_whitening_decorrelates_patches():
     torch.testing.assert_close(values.cov(), torch.eye(8), atol=0.08, rtol=0)
 
 
+@pytest.mark.parametrize("symmetry", [MIRROR, TURNS])
+@pytest.mark.parametrize("start", ["Std", "Std-White2", "White4"])
+def test_a_sorted_network_gives_all_orientations_the_same_features(symmetry, start):
+    layers = f"{start}-{symmetry.name}-C3(S1P1)@8-MP2(S2)-BN-C5(S1P2)@12-BN-Sort"
+    network, images = Network(layers, bands=3, size=16).eval(), torch.rand(5, 3, 16, 16).cumsum(3)
+    network.measure_inputs(images)
+    features = network(images)
+    torch.testing.assert_close(network(symmetry.move(images)), features, atol=1e-4, rtol=0)
+    assert torch.pdist(features).min() > 0.01
+
+    network.tell_orientations_apart()
+    assert network.notation == layers.removesuffix("-Sort")
+    assert (network(symmetry.move(images)) - network(images)).norm() > 0.01
+
+
+def test_turned_filters_against_turned_images():
+    layer = Network("Turns-C3(S1P1)@8-BN", bands=2, size=6).layers[0]
+    images = torch.randn(3, 2, 6, 6)
+    turned = [
+        functional.conv2d(images.rot90(-k, (2, 3)), layer.weight, padding=1).rot90(k, (2, 3))
+        for k in range(4)
+    ]
+    torch.testing.assert_close(layer(images), torch.stack(turned, dim=2).flatten(1, 2))
+
+
+@pytest.mark.parametrize("symmetry", [None, MIRROR, TURNS])
 @pytest.mark.parametrize(("bands", "size"), [(1, 8), (3, 9), (3, 48), (16, 100)])
-def test_the_default_network_takes_any_bands_and_size_and_flat_images(bands, size):
-    network = Network(default_network(size), bands=bands, size=size)
+def test_the_default_network_takes_any_bands_and_size_and_flat_images(bands, size, symmetry):
+    network = Network(default_network(size, symmetry=symmetry), bands=bands, size=size)
     images = torch.ones(2, bands, size, size)
     network.measure_inputs(images)
     features = network(images)
@@ -92,6 +119,11 @@ def test_the_default_network_takes_any_bands_and_size_and_flat_images(bands, siz
         ("C0(S1P0)@8", "is not a layer"),
         ("", "is not a layer"),
         ("MP2(S2)", "nothing to train"),
+        ("Turns-C3(S1P1)@6", "a multiple of 4 maps"),
+        ("Mirror-FC4", "no FC layer"),
+        ("C3(S1P1)@4-Mirror", "before any C"),
+        ("C3(S1P1)@4-Sort", "needs Mirror or Turns"),
+        ("Mirror-C3(S1P1)@4-Sort-BN", "last layer"),
         ("C9(S1P0)@4", "too small"),
         ("FC16000-FC16000", "weights"),
         ("FC99999", "maps"),
@@ -107,7 +139,7 @@ def test_a_bad_notation_is_refused(notation, message):
 def test_any_notation_gives_a_network_that_trains_or_a_message():
     rng, built = random.Random(0), 0
     words = ["C#(S#P#)@#", "C#(S1P#)@#", "MP#(S#)", "MPS(S1)", "FC#", "D0.#", "#c#-#f"]
-    words += ["BN", "LRN", "LCN", "Mean", "Std", "White#"]
+    words += ["BN", "LRN", "LCN", "Mean", "Std", "White#", "Mirror", "Turns", "Sort"]
     for _ in range(400):
         template = "-".join(rng.choices(words, k=rng.randint(1, 5)))
         notation = "".join(str(rng.randint(1, 4)) if c == "#" else c for c in template)
@@ -124,4 +156,4 @@ def test_any_notation_gives_a_network_that_trains_or_a_message():
         assert features.shape == (3, network.width), notation
         assert all(weight.grad.isfinite().all() for weight in network.parameters()), notation
         built += 1
-    assert 100 < built < 300
+    assert 50 < built < 300

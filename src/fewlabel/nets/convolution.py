@@ -10,6 +10,7 @@ from functools import cache
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 # What a multiplication costs in each part, relative to one in a direct convolution.
 _PRODUCT_COST = 1.4
@@ -26,10 +27,13 @@ class Convolution(nn.Conv2d):
         super().__init__(inputs, outputs, kernel, padding=padding)
         self._padding = padding
 
+    def filters(self) -> Tensor:
+        return self.weight
+
     def forward(self, input: Tensor) -> Tensor:
         if not self._fourier_is_faster(input):
-            return super().forward(input)
-        output = fourier_convolution(input, self.weight, self._padding)
+            return functional.conv2d(input, self.filters(), self.bias, padding=self._padding)
+        output = fourier_convolution(input, self.filters(), self._padding)
         return output if self.bias is None else output + self.bias.to(output.dtype)[:, None, None]
 
     def _fourier_is_faster(self, maps: Tensor) -> bool:

@@ -50,7 +50,8 @@ class Standardise(InputLayer):
 class Whiten(InputLayer):
     """Cuts the image into patches, and makes their values uncorrelated and equally strong.
 
-    Nothing is lost, the maps shrink, and faint texture counts from the first step.
+    Nothing is lost, the maps shrink, and faint texture counts from the first step. Each map stays
+    as close as it can to one pixel of the patch (ZCA), so that turning the image only swaps maps.
     """
 
     _NOISE_FLOOR = 0.01  # weaker components than this are not amplified in full
@@ -63,7 +64,7 @@ class Whiten(InputLayer):
     def measure(self, images: Tensor) -> None:
         patches = functional.unfold(images.cpu(), self.patch, stride=self.patch).mT.flatten(0, 1)
         variances, components = torch.linalg.eigh((patches.T @ patches).double() / len(patches))
-        filters = (components / (variances.clamp(min=0) + self._NOISE_FLOOR).sqrt()).T
+        filters = components / (variances.clamp(min=0) + self._NOISE_FLOOR).sqrt() @ components.T
         self.filters.copy_(filters.reshape(self.filters.shape))
 
     def forward(self, images: Tensor) -> Tensor:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from fewlabel.errors import FewlabelError
 from fewlabel.nets.backbone import Backbone
 from fewlabel.nets.layers import InputLayer
-from fewlabel.nets.notation import build_layers
+from fewlabel.nets.notation import build_layers, layer_names
+from fewlabel.nets.symmetry import SortOrientations, Symmetry
 
 
 class Network(nn.Module):
@@ -31,9 +32,19 @@ class Network(nn.Module):
     def backbone(self) -> Backbone | None:
         return self.layers[0] if isinstance(self.layers[0], Backbone) else None
 
+    @property
+    def blind_to(self) -> Symmetry | None:
+        """The orientations that its features cannot tell apart."""
+        return self.layers[-1].symmetry if isinstance(self.layers[-1], SortOrientations) else None
+
+    def tell_orientations_apart(self) -> None:
+        if self.blind_to:
+            self.notation, self.layers = "-".join(layer_names(self.notation)[:-1]), self.layers[:-1]
+
     @torch.no_grad()
     def measure_inputs(self, images: Tensor) -> None:
         """Fit Mean, Std and White, which come before any trained layer, to a sample of images."""
+        images = torch.cat(self.blind_to.all_ways(images)) if self.blind_to else images
         for layer in takewhile(lambda layer: not list(layer.parameters()), self.layers):
             if isinstance(layer, InputLayer):
                 layer.measure(images)
@@ -46,7 +57,8 @@ class Network(nn.Module):
 
     def last_maps(self, images: Tensor) -> Tensor:
         """What `forward` pools."""
-        layers = (layer for layer in self.layers if not isinstance(layer, nn.AdaptiveMaxPool2d))
+        pooling = nn.AdaptiveMaxPool2d, SortOrientations
+        layers = (layer for layer in self.layers if not isinstance(layer, pooling))
         return nn.Sequential(*layers)(images.contiguous(memory_format=torch.channels_last))
 
     def maps(self, images: Tensor) -> Iterator[Tensor]:

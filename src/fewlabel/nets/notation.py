@@ -21,6 +21,7 @@ from fewlabel.nets.layers import (
     SubtractMean,
     Whiten,
 )
+from fewlabel.nets.symmetry import MIRROR, TURNS, OrientedConvolution, SortOrientations, Symmetry
 
 MOST_WEIGHTS = 200_000_000
 MOST_LAYERS = 500
@@ -39,6 +40,8 @@ def build_layers(notation: str, bands: int, size: int) -> tuple[list[nn.Module],
     if notation.count("-") >= MOST_LAYERS or len(notation) > 100 * MOST_LAYERS:
         raise _too_large(f"{MOST_LAYERS} layers")
     words = layer_names(notation)
+    if "Sort" in words[:-1]:
+        raise FewlabelError("In a network, Sort can only be the last layer.")
     builder = _Builder(bands, size)
     for word in words:
         for pattern, add in _LAYERS.items():
@@ -87,6 +90,8 @@ class _Builder:
         self.channels, self.side = bands, size
         self._weights, self._pixels = 0, size**2
         self._unactivated: nn.Conv2d | None = None
+        self._symmetry: Symmetry | None = None
+        self._patch: int | None = 1  # the side of the patches whose pixels the maps are, if any
 
     def activate(self) -> None:
         if self._unactivated:
@@ -102,7 +107,11 @@ class _Builder:
     def convolution(self, kernel: int, stride: int, padding: int, outputs: int) -> None:
         self._resize((self.side + 2 * padding - kernel) // stride + 1, f"C{kernel}")
         self._count(kernel, outputs, self.side)
-        if stride == 1:
+        if stride == 1 and (symmetry := self._symmetry) and outputs % symmetry.orientations == 0:
+            self._add_trained(
+                OrientedConvolution(self.channels, outputs, kernel, padding, symmetry, self._patch)
+            )
+        elif stride == 1:
             self._add_trained(Convolution(self.channels, outputs, kernel, padding))
         else:
             self._add_trained(nn.Conv2d(self.channels, outputs, kernel, stride, padding))
@@ -131,14 +140,31 @@ class _Builder:
         self._count(patch, self.channels * patch**2, self.side // patch)
         self.append(Whiten(self.channels, patch))
         self.channels, self.side = self.channels * patch**2, math.ceil(self.side / patch)
+        self._patch = patch
+
+    def orient(self, symmetry: Symmetry) -> None:
+        if self._symmetry or not self._patch:
+            raise FewlabelError("A network has one Mirror or Turns at most, before any C or FC.")
+        self._symmetry = symmetry
+
+    def sort(self) -> None:
+        if self._patch or not self._symmetry:
+            raise FewlabelError("In a network, Sort needs Mirror or Turns, and then a C layer.")
+        self.side = 1
+        self.append(SortOrientations(self._symmetry))
 
     def cross_map_norm(self) -> None:
         # The paper makes the neighbourhood grow with the logarithm of the number of maps.
         self.append(nn.LocalResponseNorm(int(math.log2(self.channels)) | 1))
 
     def _add_trained(self, layer: nn.Conv2d) -> None:
+        if self._symmetry and not isinstance(layer, OrientedConvolution):
+            raise FewlabelError(
+                f"After {self._symmetry.name}, a network has no FC layer, and each C layer has a "
+                f"stride of 1 and a multiple of {self._symmetry.orientations} maps."
+            )
         self.append(layer)
-        self.channels, self._unactivated = layer.out_channels, layer
+        self.channels, self._unactivated, self._patch = layer.out_channels, layer, None
 
     def _resize(self, side: int, layer: str) -> None:
         if side < 1:
@@ -175,4 +201,7 @@ _LAYERS: dict[str, Callable[..., None]] = {
     r"Mean": _Builder.subtract_mean,
     r"Std": lambda builder: builder.append(Standardise(builder.channels)),
     r"White([1-8])": _Builder.whiten,
+    MIRROR.name: lambda builder: builder.orient(MIRROR),
+    TURNS.name: lambda builder: builder.orient(TURNS),
+    r"Sort": _Builder.sort,
 }

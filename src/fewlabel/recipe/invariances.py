@@ -2,11 +2,13 @@
 
 A ridge classifier on the maps of one untrained layer is scored, leaving one group out, on the
 labeled images as they are and as changed. A change that costs it much is one that the classes
-depend on.
+depend on. A few labels often lean one way by chance, so a flip or turn may cost more where the
+images as a whole show no direction.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -15,6 +17,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fewlabel.nets.network import Network
+from fewlabel.nets.symmetry import MIRROR, TURNS, Symmetry
 from fewlabel.options import Flips, Options
 from fewlabel.recipe import plan
 from fewlabel.recipe.labels import Labels
@@ -27,7 +30,9 @@ _GRID = 4  # coarse enough for a few labels, fine enough to tell up from down
 
 # The share of the judge's skill that a change may cost, and the t-statistic of one class's loss.
 _FLIP_COST, _COLOUR_COST, _CROP_COST = 0.22, 0.12, 0.25
-_CLASS_EVIDENCE = 5.0
+_CLASS_EVIDENCE, _CLASS_PROOF = 5.0, 8.0
+# Images have a direction if more than this share of what a move changes is common to them all.
+_IMAGES_FOR_DIRECTION, _DIRECTED = 500, 0.01
 _LEAST_SKILL = 0.25
 _COLOURS = (0.7, 0.5, 0.3, 0.15)
 
@@ -44,6 +49,11 @@ class Invariances:
     def overridden_by(self, options: Options) -> "Invariances":
         given = {name: getattr(options, name) for name in vars(self)}
         return replace(self, **{name: value for name, value in given.items() if value is not None})
+
+    @property
+    def symmetries(self) -> list[Symmetry]:
+        """Those that a network may be blind to, with the most useful first."""
+        return [TURNS] * bool(self.turns) + [MIRROR] * (self.flips in ("horizontal", "both"))
 
     def transformations(self) -> Transformations:
         strength = self.colour
@@ -95,31 +105,44 @@ def judged(
     They are None if the classes are too subtle for the judge, which cannot then tell what harms.
     """
 
-    def draw(colour: float) -> Tensor:
+    def draw(colour: float, images: Indices = labels.images) -> Tensor:
         changes = Invariances(colour=colour).transformations()
-        return replace(views, changes=changes, size=_JUDGE_SIZE).draw(
-            Windows.whole(labels.images), rng
-        )
+        small = replace(views, changes=changes, size=_JUDGE_SIZE)
+        return small.draw(Windows.whole(images), rng).cpu()
 
-    plain = draw(colour=0).cpu()
-    skill_on = _judge(plain, labels)
+    plain = draw(colour=0)
+    features = _untrained_features(plain)
+    ridge = labels.ridge(features(plain))
+
+    def skill_on(version: Tensor) -> Skill:
+        return Skill.of(ridge.held_out_scores(features(version)), labels.indices)
+
     skill = skill_on(plain)
     if not skill.clear:
         return None, skill
 
     def harmless(changed: Tensor, most_cost: float) -> bool:
-        cost = skill.each - skill_on(changed.cpu()).each
+        cost = skill.each - skill_on(changed).each
         counts = labels.counts
         by_class = np.bincount(labels.indices, cost) / counts
         # Two classes among many, such as 6 and 9, may be all that depend on a change.
-        hurt = (by_class > _CLASS_EVIDENCE * cost.std() / counts**0.5) & (by_class > 2 * most_cost)
+        noise = cost.std() / counts**0.5
+        hurt = by_class > np.maximum(_CLASS_EVIDENCE * noise, 2 * most_cost)
+        hurt |= by_class > np.maximum(_CLASS_PROOF * noise, most_cost)
         return by_class.mean() <= most_cost * skill.mean and not hurt.any()
 
-    horizontal, vertical = (harmless(plain.flip(axis), _FLIP_COST) for axis in (3, 2))
+    sample = draw(0, rng.permutation(len(views.pixels))[:_IMAGES_FOR_DIRECTION])
+    unmoved = features(sample)
+
+    def may(move: Callable[[Tensor], Tensor]) -> bool:
+        directed = _share_in_common(features(move(sample)) - unmoved) > _DIRECTED
+        return harmless(move(plain), _FLIP_COST if directed else 2 * _FLIP_COST)
+
+    horizontal, vertical = (may(partial(torch.flip, dims=[axis])) for axis in (3, 2))
     flips: tuple[Flips, ...] = ("none", "horizontal", "vertical", "both")
     invariances = Invariances(
         flips=flips[horizontal + 2 * vertical],
-        turns=all(harmless(plain.rot90(turns, (2, 3)), _FLIP_COST) for turns in (1, 2)),
+        turns=all(may(partial(torch.rot90, k=turns, dims=[2, 3])) for turns in (1, 2)),
         colour=next((colour for colour in _COLOURS if harmless(draw(colour), _COLOUR_COST)), 0.0),
         crop=plan.TEXTURE_CROP if harmless(_one_quarter(plain), _CROP_COST) else plan.OBJECT_CROP,
     )
@@ -132,13 +155,14 @@ def _one_quarter(images: Tensor) -> Tensor:
     return images[..., :half, :half].tile(2, 2)
 
 
-def _judge(images: Tensor, labels: Labels) -> Callable[[Tensor], Skill]:
-    """A function that scores versions of `images`."""
+def _share_in_common(rows: Tensor) -> float:
+    """Of the rows' energy, the share that is in their mean, without what chance would put there."""
+    energy = rows.square().sum() + 1e-12
+    return float(rows.sum(dim=0).square().sum() / energy - 1) / (len(rows) - 1)
+
+
+def _untrained_features(images: Tensor) -> Callable[[Tensor], Tensor]:
+    """A function that takes images like these to the judge's features."""
     network = Network(_JUDGE, bands=images.shape[1], size=_JUDGE_SIZE)
     network.measure_inputs(images)
-
-    def features(version: Tensor) -> Tensor:
-        return functional.adaptive_avg_pool2d(next(network.maps(version)), _GRID).flatten(1)
-
-    ridge = labels.ridge(features(images))
-    return lambda version: Skill.of(ridge.held_out_scores(features(version)), labels.indices)
+    return lambda some: functional.adaptive_avg_pool2d(next(network.maps(some)), _GRID).flatten(1)

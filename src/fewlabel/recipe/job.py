@@ -154,12 +154,17 @@ class Job:
         colour = max(invariances.colour, plan.LEAST_PRETRAINING_COLOUR)
         pretraining = replace(invariances, colour=colour).overridden_by(options).transformations()
         pace = plan.Pace.usual(rule.size, invariances.crop, invariances.colour)
-        notation = plan.default_network(rule.size, options.minutes)
+        notation = plan.default_network(rule.size, options.minutes, *invariances.symmetries[:1])
         if options.method == "marks":
             pace, notation = plan.Pace.for_marks(rule.size), plan.MARKS_NETWORK
         network = self._network(options.network or notation, pace.pretraining.view)
+        if network.blind_to not in invariances.symmetries:  # it was made for other classes
+            network.tell_orientations_apart()
         if network.backbone:
             pace = plan.Pace.for_backbone(rule.size, invariances.crop)
+        if self.labels and plan.has_plenty(self.labels):
+            colour = min(invariances.colour, plan.MOST_COLOUR_FOR_PLENTY)
+            invariances = replace(invariances, colour=colour).overridden_by(options)
         views = replace(self.views, changes=invariances.transformations())
         network.to(self.trainer.hardware.device)
         return Stages(self.trainer, network, views, options, pace, pretraining), invariances

@@ -141,12 +141,11 @@ def _finished(
     pool, count = pool[: _for_head(len(pool))], len(known.images)
     features = stages.features(np.concatenate([known.images, pool]))
     if teacher and len(pool):
-        logits, (sure, guesses) = teacher.pool[: len(pool)], teacher.pseudo_labels()
+        sure, guesses = teacher.pseudo_labels()
         sure, guesses = sure[sure < len(pool)], guesses[sure < len(pool)]
         taught = known.extended(pool[sure], guesses)
         ridge = taught.ridge(torch.cat([features[:count], features[count:][sure]]))
-        confidence = float(logits.softmax(dim=1).amax(dim=1).mean())
-        scale = scale_for(ridge.scores(features[count:]), confidence)
+        scale = scale_for(ridge.scores(features[count:]), teacher.confidence())
     else:
         ridge, scale = known.ridge(features), teacher.scale if teacher else TYPICAL_SCALE
     with stages.trainer.seeded("Head"):

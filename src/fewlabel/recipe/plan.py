@@ -1,11 +1,13 @@
 """The sizes, the network and the amount of work, from the size of the data."""
 
 from dataclasses import dataclass, replace
+from statistics import median
 from typing import Self
 
 import numpy as np
 
 from fewlabel.estimate import enough_to_tell
+from fewlabel.nets.symmetry import Symmetry
 from fewlabel.options import Options
 from fewlabel.recipe.labels import Labels
 from fewlabel.views import Transformations, Views
@@ -19,6 +21,7 @@ BACKBONE_SIZE = 224
 TEXTURE_CROP, OBJECT_CROP = 0.5, 0.65
 # With less, pretraining tells images apart by their mean colour, and learns little else.
 LEAST_PRETRAINING_COLOUR = 0.3
+MOST_COLOUR_FOR_PLENTY = 0.3  # many labels are not memorised in minutes, and more only slows them
 
 # The most unlabeled images that are given pseudo-labels.
 POOL, MARKS_POOL, BACKBONE_POOL = 12_000, 1000, 3000
@@ -35,7 +38,7 @@ MARKS_STEPS = 1200
 
 _LEAST_VIEW = 24
 _USUAL_MINUTES, _LEAST_PRETRAINING = 5, 0.3  # the latter, of its usual weight
-_PRETRAINING_COST = 2.0  # the time of one of its steps, in those with labels
+_PRETRAINING_COST = 1.3  # the time of one of its steps, in those with labels
 _FOLDS, _LABELS_A_FOLD = 3, 500
 _PLENTY, _POOLS_FOR_PLENTY = 100, 3  # labels a class
 # A narrow network learns more in a short run, and a wide one in a long run. By the least minutes:
@@ -48,10 +51,17 @@ def working_size(typical_side: int, largest: int | None) -> int:
     return int(np.clip(wanted, _SMALLEST_SIZE, largest or LARGEST_SIZE))
 
 
-def default_network(size: int, minutes: float | None = None) -> str:
+def default_network(
+    size: int, minutes: float | None = None, symmetry: Symmetry | None = None
+) -> str:
     widths = _WIDTHS[max(least for least in _WIDTHS if least <= (minutes or 1))]
     first, second, third, last = (f"C3(S1P1)@{width}" for width in widths)
-    return f"Std-White{_cell(size)}-{first}-MP2(S2)-BN-{second}-BN-{third}-MP2(S2)-BN-{last}-BN"
+    trained = f"{first}-MP2(S2)-BN-{second}-BN-{third}-MP2(S2)-BN-{last}-BN"
+    return f"Std-White{_cell(size)}-" + (f"{symmetry.name}-{trained}-Sort" if symmetry else trained)
+
+
+def has_plenty(labels: Labels) -> bool:
+    return len(labels.images) >= _FOLDS * _LABELS_A_FOLD and median(labels.counts) >= _PLENTY
 
 
 def _cell(size: int) -> int:
@@ -173,7 +183,7 @@ class Work:
         trials = pace.quick and enough_to_tell(labels[labels.can_be_held_out].counts)
         # One fold may tell enough. Its network is then trained on, so none of its time is lost.
         one = trials and count >= _FOLDS * _LABELS_A_FOLD and sizes.max() <= _LABELS_A_FOLD / 10
-        plenty = bool(one and np.median(labels.counts) >= _PLENTY)
+        plenty = bool(one and has_plenty(labels))
         pool = min(unlabeled, pace.pool * (_POOLS_FOR_PLENTY if plenty else 1))
         alone = int(np.clip(6 * count * effort, *pace.label_limits))
         pseudo = int(pool * pace.steps_a_pseudo_label)

@@ -109,7 +109,7 @@ class Stages:
         `both_ways` averages them with those of their mirror images, where these are of one class.
         """
         mirrored = both_ways and self.views.changes.flip_horizontal and self.pace.quick
-        module = BothWays(self.network) if mirrored else self.network
+        module = BothWays(self.network) if mirrored and not self.network.blind_to else self.network
 
         def of(rows: Indices) -> Tensor:
             with self.trainer.hardware.autocast():

@@ -83,6 +83,15 @@ class Teacher:
         rows = surest(logits, _TRUSTED)
         return rows, logits.argmax(dim=1).numpy()[rows]
 
+    def confidence(self) -> float:
+        """How sure to be of the pool, on average.
+
+        Its own probabilities are steady but run low, and its held-out accuracy is fair but noisy.
+        """
+        own = float(self.pool.softmax(dim=1).amax(dim=1).mean())
+        estimate = self.estimate(self.labels.counts)
+        return (own + estimate.balanced_accuracy) / 2 if estimate else own
+
     def estimate(self, counts: np.ndarray) -> Estimate | None:
         """For classes with these `counts` of labels in all. None if too few were held out."""
         labels, own = self.labels, self.labels.counts
