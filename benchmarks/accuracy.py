@@ -29,12 +29,12 @@ def table(path, entries):
     return path
 
 
-def drawn(arguments, seed):
+def drawn(data, counts, seed, *, test=False, skew=1, strangers=None):
     """The labeled, unlabeled and scored images."""
-    entries = find_labeled(arguments.data / "train", None, "train", QUIET)
+    entries = find_labeled(data / "train", None, "train", QUIET)
     random.Random(0).shuffle(entries)
-    if arguments.test:
-        scored = find_labeled(arguments.data / "test", None, "test", QUIET)
+    if test:
+        scored = find_labeled(data / "test", None, "test", QUIET)
         random.Random(0).shuffle(scored)
     else:
         kept_out = min(VALIDATION_IMAGES, len(entries) // 5)
@@ -42,13 +42,13 @@ def drawn(arguments, seed):
     random.Random(seed).shuffle(entries)
     labeled, unlabeled = [], []
     classes = sorted({entry.label for entry in entries})
-    for place, (label, count) in enumerate(zip(classes, cycle(arguments.labels))):
+    for place, (label, count) in enumerate(zip(classes, cycle(counts))):
         members = [entry for entry in entries if entry.label == label]
         labeled += members[:count]
-        unlabeled += members[: len(members) // (arguments.skew if place % 2 else 1)]
-    unlabeled += find_images(arguments.strangers, QUIET) if arguments.strangers else []
+        unlabeled += members[: len(members) // (skew if place % 2 else 1)]
+    unlabeled += find_images(strangers, QUIET) if strangers else []
     random.Random(seed).shuffle(unlabeled)
-    return labeled, unlabeled[: arguments.unlabeled], scored[: arguments.scored]
+    return labeled, unlabeled, scored
 
 
 def calibration_error(confidence, right):
@@ -57,7 +57,9 @@ def calibration_error(confidence, right):
 
 
 def trial(arguments, fit_options, seed, scratch):
-    labeled, unlabeled, scored = drawn(arguments, seed)
+    mix = {"test": arguments.test, "skew": arguments.skew, "strangers": arguments.strangers}
+    labeled, unlabeled, scored = drawn(arguments.data, arguments.labels, seed, **mix)
+    unlabeled, scored = unlabeled[: arguments.unlabeled], scored[: arguments.scored]
     fit = ["fit", table(scratch / "labeled.csv", labeled), "--out", scratch / "model"]
     fit += ["--unlabeled", table(scratch / "unlabeled.csv", unlabeled)] if unlabeled else []
     launcher = []

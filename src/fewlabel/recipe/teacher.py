@@ -18,6 +18,7 @@ from fewlabel.recipe.labels import Labels
 from fewlabel.views.windows import Indices
 
 _TRUSTED = 0.7  # of the pool
+_MISTAKES_UNLEARNED = 0.1  # a model makes about this share fewer than its teacher
 
 
 @dataclass(frozen=True)
@@ -84,13 +85,14 @@ class Teacher:
         return rows, logits.argmax(dim=1).numpy()[rows]
 
     def confidence(self) -> float:
-        """How sure to be of the pool, on average.
+        """How sure of the pool, on average, a model that it has taught should be.
 
         Its own probabilities are steady but run low, and its held-out accuracy is fair but noisy.
         """
         own = float(self.pool.softmax(dim=1).amax(dim=1).mean())
         estimate = self.estimate(self.labels.counts)
-        return (own + estimate.balanced_accuracy) / 2 if estimate else own
+        accuracy = (own + estimate.balanced_accuracy) / 2 if estimate else own
+        return accuracy + _MISTAKES_UNLEARNED * (1 - accuracy)
 
     def estimate(self, counts: np.ndarray) -> Estimate | None:
         """For classes with these `counts` of labels in all. None if too few were held out."""
