@@ -54,6 +54,18 @@ def test_two_mirrored_classes_among_many_rule_that_flip_out():
     assert (result.flips, result.turns) == ("vertical", False)
 
 
+@pytest.mark.parametrize("classes", [2, 3, 4, 6, 10])
+def test_five_labels_of_two_mirrored_classes_rule_that_flip_out(classes):
+    labels = np.arange(5 * classes) % classes
+    images = grain(len(labels), 3)
+    images[labels == 0, :, :8] += 60
+    images[labels == 1, :, -8:] += 60
+    for label in range(2, classes):
+        images[labels == label] += np.random.default_rng(label).uniform(-80, 120, 3)
+    result = chosen(images, labels)
+    assert (result.flips, result.turns) == ("vertical", False)
+
+
 @pytest.mark.parametrize(("others_lean", "flips"), [(False, "both"), (True, "vertical")])
 def test_a_slight_lean_in_the_labels_counts_only_if_the_other_images_share_it(others_lean, flips):
     labels = np.arange(40) % 4

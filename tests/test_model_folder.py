@@ -92,21 +92,33 @@ def test_any_wrong_value_in_the_description_is_named(copy):
                 fewlabel.load(copy)
 
 
+def fixed_images():
+    y, x = np.indices((16, 16))
+    return np.stack([y % 8 * 25, x % 8 * 25, x + y + 100])[..., None].repeat(3, 3).astype(np.uint8)
+
+
+def test_a_model_of_format_2_opens_whole():
+    model = fewlabel.load(Path(__file__).with_name("format-2"))
+    expected = [
+        [0.01399, 0.98083, 0.00518],
+        [0.01439, 0.97990, 0.00571],
+        [0.00756, 0.72808, 0.26435],
+    ]
+    np.testing.assert_allclose(model.predict_proba(fixed_images()), expected, atol=1e-4)
+    assert model.estimate_.images == 30
+
+
 def test_a_model_of_format_1_opens_whole():
     """The folder is as it was saved. Never make it anew: every later version must open it."""
     model = fewlabel.load(Path(__file__).with_name("format-1"))
     rule = model.model_.preprocessing
     assert model.classes_.tolist() == ["across", "down", "plain"]
     assert (rule.size, rule.bands, rule.dtype, rule.stack) == (16, 3, "uint8", "max")
-    y, x = np.indices((16, 16))
-    images = (
-        np.stack([y % 8 * 25, x % 8 * 25, x + y + 100])[..., None].repeat(3, 3).astype(np.uint8)
-    )
     expected = [
         [0.00995, 0.01513, 0.97492],
         [0.02921, 0.95195, 0.01884],
         [0.00475, 0.02307, 0.97218],
     ]
-    np.testing.assert_allclose(model.predict_proba(images), expected, atol=1e-4)
+    np.testing.assert_allclose(model.predict_proba(fixed_images()), expected, atol=1e-4)
     assert (len(model.model_.seen.labeled), len(model.model_.seen.unlabeled)) == (24, 3)
     assert model.evaluate(*stripes(5, seed=1)).accuracy == 1

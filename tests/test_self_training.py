@@ -8,6 +8,8 @@ from fewlabel.methods.calibration import blend, scale_for, surest, with_own_shar
 from fewlabel.methods.neighbours import directions, smoothed
 from fewlabel.options import Options
 from fewlabel.recipe import plan
+from fewlabel.recipe.labels import Labels
+from fewlabel.recipe.teacher import Teacher
 
 
 def test_smoothing_against_dense_matrices():
@@ -48,6 +50,16 @@ def test_a_rare_class_is_not_flooded_by_mistakes_from_a_common_one():
     logits = torch.stack([0 * leads, leads], dim=1)
     before, after = (rare[x.argmax(dim=1) == 1].mean() for x in (logits, with_own_shares(logits)))
     assert before < 0.35 < 0.65 < after
+
+
+def test_the_confidence_is_for_the_classes_that_the_pool_has():
+    truth = np.arange(40) % 2
+    guesses = np.where(np.arange(40) < 20, truth, 0)  # half of class 1 is missed
+    labels = Labels(["easy", "hard"], np.arange(40), truth, np.arange(40))
+    logits = 9 * torch.eye(2, dtype=torch.float64)
+    easy, hard = (Teacher(labels, logits[guesses], logits[[c] * 50], 1.0) for c in (0, 1))
+    assert easy.confidence() == pytest.approx(1, abs=0.01)
+    assert hard.confidence() == pytest.approx(0.775, abs=0.01)
 
 
 def test_a_short_budget_cuts_pretraining_most():

@@ -27,6 +27,11 @@ def test_the_network_follows_what_the_labels_allow(blind, classifier):
     assert "Turns" not in classifier.model_.network.notation
 
 
+def test_more_pretraining_keeps_the_network(blind):
+    embedder = fewlabel.Embedder(init=blind, steps=1, verbose=False).fit(stripes(2)[0])
+    assert embedder.model_.network.notation == fewlabel.load(blind).network
+
+
 def test_it_is_exported(blind, tmp_path):
     model, (images, labels) = fewlabel.load(blind), dark_and_bright(8, seed=1)
     assert model.score(images, labels) == 1

@@ -162,7 +162,7 @@ class Classifier(ClassifierMixin, _Estimator):
         size: The side, in pixels, that images are resized to.
         device: "auto", "cpu", "cuda", "cuda:1" or "mps".
         init: A model folder, or a timm backbone's hub name or folder, in place of pretraining.
-        network: The layers, in either paper's notation.
+        network: The layers, in the notation of docs/networks.md.
         method: How to pretrain: "contrast", "surrogate", or "marks" for small defects.
         flips: Which flips the views use: "none", "horizontal", "vertical" or "both".
         turns: Whether the views use quarter turns.

@@ -19,7 +19,7 @@ from fewlabel.nets.network import Network
 from fewlabel.options import Options
 from fewlabel.outputs import check_folder, staged
 
-FORMAT = 1
+FORMAT = 2
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 _MOST_BYTES = {_DESCRIPTION: 10**7, _WEIGHTS: 2 * 10**9}
 

@@ -34,7 +34,7 @@ class Network(nn.Module):
 
     @property
     def blind_to(self) -> Symmetry | None:
-        """The orientations that its features cannot tell apart."""
+        """The orientations whose differences its features all but lose."""
         return self.layers[-1].symmetry if isinstance(self.layers[-1], SortOrientations) else None
 
     def tell_orientations_apart(self) -> None:

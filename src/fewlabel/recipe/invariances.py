@@ -33,6 +33,7 @@ _FLIP_COST, _COLOUR_COST, _CROP_COST = 0.22, 0.12, 0.25
 _CLASS_EVIDENCE, _CLASS_PROOF = 5.0, 8.0
 # Images have a direction if more than this share of what a move changes is common to them all.
 _IMAGES_FOR_DIRECTION, _DIRECTED = 500, 0.01
+_LOST_SHARE, _LOST_IMAGES = 0.7, 4  # of one class's images, which a move may not make wrong
 _LEAST_SKILL = 0.25
 _COLOURS = (0.7, 0.5, 0.3, 0.15)
 
@@ -92,6 +93,10 @@ class Skill:
         return cls(each, float(means.mean()), float(variances.sum() ** 0.5 / len(counts)))
 
     @property
+    def right(self) -> np.ndarray:
+        return (self.each == 1).astype(int)
+
+    @property
     def clear(self) -> bool:
         return self.mean > max(_LEAST_SKILL, 2 * self.error)
 
@@ -136,6 +141,10 @@ def judged(
 
     def may(move: Callable[[Tensor], Tensor]) -> bool:
         directed = _share_in_common(features(move(sample)) - unmoved) > _DIRECTED
+        # Classes that are each other's mirror images show no direction either, but trade places.
+        lost = np.bincount(labels.indices, skill.right - skill_on(move(plain)).right)
+        if (lost >= np.maximum(_LOST_SHARE * labels.counts, _LOST_IMAGES)).any():
+            return False
         return harmless(move(plain), _FLIP_COST if directed else 2 * _FLIP_COST)
 
     horizontal, vertical = (may(partial(torch.flip, dims=[axis])) for axis in (3, 2))

@@ -158,7 +158,8 @@ class Job:
         if options.method == "marks":
             pace, notation = plan.Pace.for_marks(rule.size), plan.MARKS_NETWORK
         network = self._network(options.network or notation, pace.pretraining.view)
-        if network.blind_to not in invariances.symmetries:  # it was made for other classes
+        if self.start and self.labels and network.blind_to not in (None, *invariances.symmetries):
+            self.trainer.reporter.say("The starting model ignores direction; this one will not.")
             network.tell_orientations_apart()
         if network.backbone:
             pace = plan.Pace.for_backbone(rule.size, invariances.crop)

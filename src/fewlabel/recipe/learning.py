@@ -137,7 +137,7 @@ def _for_head(pool: int) -> int:
 def _finished(
     stages: Stages, known: Labels, pool: Indices, teacher: Teacher | None, steps: int
 ) -> Learned:
-    """Fit the head afresh on whole images, and make it as sure of the pool as the teacher is."""
+    """Fit the head afresh on whole images, and make it as sure of the pool as the teacher says."""
     pool, count = pool[: _for_head(len(pool))], len(known.images)
     features = stages.features(np.concatenate([known.images, pool]))
     if teacher and len(pool):

@@ -107,6 +107,7 @@ class Stages:
         """Of these whole images, as prediction sees them.
 
         `both_ways` averages them with those of their mirror images, where these are of one class.
+        A network that ignores direction would gain too little for twice the time.
         """
         mirrored = both_ways and self.views.changes.flip_horizontal and self.pace.quick
         module = BothWays(self.network) if mirrored and not self.network.blind_to else self.network

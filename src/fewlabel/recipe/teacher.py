@@ -89,10 +89,11 @@ class Teacher:
 
         Its own probabilities are steady but run low, and its held-out accuracy is fair but noisy.
         """
-        own = float(self.pool.softmax(dim=1).amax(dim=1).mean())
-        estimate = self.estimate(self.labels.counts)
-        accuracy = (own + estimate.balanced_accuracy) / 2 if estimate else own
-        return accuracy + _MISTAKES_UNLEARNED * (1 - accuracy)
+        probabilities = self.pool.softmax(dim=1)
+        own = float(probabilities.amax(dim=1).mean())
+        estimate = self.estimate(probabilities.sum(dim=0).numpy())
+        accuracy = (own + estimate.accuracy) / 2 if estimate else own
+        return accuracy + _MISTAKES_UNLEARNED * min(accuracy, 1 - accuracy)
 
     def estimate(self, counts: np.ndarray) -> Estimate | None:
         """For classes with these `counts` of labels in all. None if too few were held out."""
