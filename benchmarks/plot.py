@@ -23,7 +23,7 @@ def main():
     axes.minorticks_off()
     axes.margins(0.08, 0.12)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False, loc="center right")
+    axes.legend(frameon=False, loc="center left")
     figure.savefig(table.with_suffix(".svg"), metadata={"Date": None, "Creator": None})
 
 

@@ -99,7 +99,8 @@ def with_our_parts(arguments):
     images = read(arguments)
     views, found = views_of(images), invariances(images)
     crops = plan.Pace.usual(views.size, found.crop, found.colour).pretraining
-    network = Network(plan.default_network(views.size), bands=3, size=crops.view)
+    notation = plan.default_network(views.size, None, *found.symmetries[:1])
+    network = Network(notation, bands=3, size=crops.view)
     network.measure_inputs(views.sample())
     transform = SimCLRTransform(
         input_size=crops.view,
