@@ -140,7 +140,7 @@ def test_any_notation_gives_a_network_that_trains_or_a_message():
     rng, built = random.Random(0), 0
     words = ["C#(S#P#)@#", "C#(S1P#)@#", "MP#(S#)", "MPS(S1)", "FC#", "D0.#", "#c#-#f"]
     words += ["BN", "LRN", "LCN", "Mean", "Std", "White#", "Mirror", "Turns", "Sort"]
-    for _ in range(400):
+    for _ in range(600):
         template = "-".join(rng.choices(words, k=rng.randint(1, 5)))
         notation = "".join(str(rng.randint(1, 4)) if c == "#" else c for c in template)
         at = rng.randrange(4 * len(notation))
@@ -156,4 +156,4 @@ def test_any_notation_gives_a_network_that_trains_or_a_message():
         assert features.shape == (3, network.width), notation
         assert all(weight.grad.isfinite().all() for weight in network.parameters()), notation
         built += 1
-    assert 50 < built < 300
+    assert 100 < built < 300

@@ -126,8 +126,8 @@ def judged(
     if not skill.clear:
         return None, skill
 
-    def harmless(changed: Tensor, most_cost: float) -> bool:
-        cost = skill.each - skill_on(changed).each
+    def harmless(changed: Skill, most_cost: float) -> bool:
+        cost = skill.each - changed.each
         counts = labels.counts
         by_class = np.bincount(labels.indices, cost) / counts
         # Two classes among many, such as 6 and 9, may be all that depend on a change.
@@ -141,19 +141,21 @@ def judged(
 
     def may(move: Callable[[Tensor], Tensor]) -> bool:
         directed = _share_in_common(features(move(sample)) - unmoved) > _DIRECTED
+        moved = skill_on(move(plain))
         # Classes that are each other's mirror images show no direction either, but trade places.
-        lost = np.bincount(labels.indices, skill.right - skill_on(move(plain)).right)
+        lost = np.bincount(labels.indices, skill.right - moved.right)
         if (lost >= np.maximum(_LOST_SHARE * labels.counts, _LOST_IMAGES)).any():
             return False
-        return harmless(move(plain), _FLIP_COST if directed else 2 * _FLIP_COST)
+        return harmless(moved, _FLIP_COST if directed else 2 * _FLIP_COST)
 
     horizontal, vertical = (may(partial(torch.flip, dims=[axis])) for axis in (3, 2))
     flips: tuple[Flips, ...] = ("none", "horizontal", "vertical", "both")
+    texture = harmless(skill_on(_one_quarter(plain)), _CROP_COST)
     invariances = Invariances(
         flips=flips[horizontal + 2 * vertical],
         turns=all(may(partial(torch.rot90, k=turns, dims=[2, 3])) for turns in (1, 2)),
-        colour=next((colour for colour in _COLOURS if harmless(draw(colour), _COLOUR_COST)), 0.0),
-        crop=plan.TEXTURE_CROP if harmless(_one_quarter(plain), _CROP_COST) else plan.OBJECT_CROP,
+        colour=next((c for c in _COLOURS if harmless(skill_on(draw(c)), _COLOUR_COST)), 0.0),
+        crop=plan.TEXTURE_CROP if texture else plan.OBJECT_CROP,
     )
     return invariances, skill
 
