@@ -5,7 +5,7 @@ import importlib
 import sys
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from fewlabel.model import Model
     from fewlabel.progress import Reporter
 
-AnyOptions = TypeVar("AnyOptions", bound=Reading)
 
 IMAGES_HELP = (
     "An image, a folder (searched recursively), an archive, a table of paths or an array file."
@@ -57,7 +56,7 @@ def begin(*, quiet: bool) -> "Reporter":
     return Reporter(verbose=not quiet)
 
 
-def options_from(context: Context, kind: type[AnyOptions]) -> AnyOptions:
+def options_from[AnyOptions: Reading](context: Context, kind: type[AnyOptions]) -> AnyOptions:
     """The command's arguments that `kind` has fields for."""
     names = {field.name for field in fields(kind)}
     return kind(**{name: value for name, value in context.params.items() if name in names})

@@ -113,4 +113,4 @@ def _decoder() -> str:
     """What changes when the pixels of an unchanged file may."""
     files = (Path(__file__).with_name(f"{name}.py") for name in ("decode", "planes", "tiff"))
     code = fingerprint(b"".join(file.read_bytes() for file in files))
-    return f"{code} {[*map(version, ('pillow', 'pillow-heif', 'tifffile', 'imagecodecs'))]}"
+    return f"{code} {[*map(version, ('pillow', 'tifffile', 'imagecodecs'))]}"

@@ -100,7 +100,7 @@ def _open(given: str | bytes | Image.Image | Pixels, stack: str | None) -> Image
             return imagecodecs.png_decode(content)  # twice as fast on a small image
     if content.startswith(_TIFF_STARTS):
         return open_tiff(content, stack)
-    if content[4:8] == b"ftyp":
+    if content[4:8] == b"ftyp" and not content.startswith(b"avi", 8):  # Pillow itself reads AVIF
         _register_heif()
     image = Image.open(BytesIO(content))
     check_size(image.width * image.height, 0)
@@ -124,8 +124,10 @@ def _has_plain_chunks(png: bytes) -> bool:
 
 @cache
 def _register_heif() -> None:
-    import pillow_heif
-
+    try:
+        import pillow_heif
+    except ModuleNotFoundError as error:
+        raise FewlabelError("HEIC needs the extra `heic`: pip install '.[heic]'") from error
     pillow_heif.register_heif_opener()
 
 

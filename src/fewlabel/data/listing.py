@@ -6,7 +6,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 MOST_UNPACKED_BYTES = 4 * 10**9
 
 _BYTES_FOR_A_NAME = 1000  # so that millions of empty files count too
+_UTF8_FLAG = 0x800
 _SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "Thumbs.db", "desktop.ini"}
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError)
 
@@ -122,17 +123,20 @@ def _unpack(archive: Path) -> list[tuple[Parts, str | bytes]]:
 @contextmanager
 def _members(archive: Path) -> Iterator[Iterator[_Member]]:
     if archive.suffix.lower() == ".zip":
-        # The zip programs of macOS and Linux write UTF-8 names without saying so.
-        try:
-            zipped = zipfile.ZipFile(archive, metadata_encoding="utf-8")
-        except UnicodeDecodeError as error:
-            raise zipfile.BadZipFile("its file names are not UTF-8") from error
-        with zipped:
+        with zipfile.ZipFile(archive) as zipped:
             infos = (info for info in zipped.infolist() if not info.is_dir())
-            yield ((info.filename, info.file_size, partial(zipped.open, info)) for info in infos)
+            yield ((_zip_name(info), info.file_size, partial(zipped.open, info)) for info in infos)
     else:
         with tarfile.open(archive) as tar:
             yield _tar_members(tar)
+
+
+def _zip_name(info: zipfile.ZipInfo) -> str:
+    """Decode a member's name. Unmarked ones are CP437, but macOS and Linux leave UTF-8 unmarked."""
+    if not info.flag_bits & _UTF8_FLAG:
+        with suppress(UnicodeError):
+            return info.filename.encode("cp437").decode()
+    return info.filename
 
 
 def _tar_members(tar: tarfile.TarFile) -> Iterator[_Member]:

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Literal, TypeVar
+from typing import Literal
 
 Purpose = Literal["train", "test"]
-Thing = TypeVar("Thing")
 
 TRAIN = ("train", "training")
 TEST = ("test", "testing")
@@ -19,7 +18,7 @@ def split_name(name: str) -> str:
     return re.sub(r"^seg_|[-_ ]?(set|data|images)$", "", name.casefold())
 
 
-def for_scoring(
+def for_scoring[Thing](
     things: Sequence[Thing], is_in: Callable[[Thing, tuple[str, ...]], bool]
 ) -> list[Thing]:
     """Those in a test split, or else those in a validation split."""

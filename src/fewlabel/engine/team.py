@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 import torch
@@ -15,7 +15,6 @@ from torch import Tensor, distributed, nn
 
 from fewlabel.errors import FewlabelError
 
-Plain = TypeVar("Plain")
 
 _LEAST_BATCH, _MOST_PARTS = 16, 4  # batch normalisation is local, and needs enough images
 _BROKEN_LINK = re.compile(r"gloo|nccl|by peer", re.IGNORECASE)
@@ -77,7 +76,7 @@ class Team:
         distributed.broadcast(torch.from_numpy(received), 0)
         return received.tobytes()
 
-    def agreed(self, value: Plain) -> Plain:
+    def agreed[Plain](self, value: Plain) -> Plain:
         """The leader's `value`, which JSON can hold. Clocks differ, and so does rounding."""
         if self.size == 1:
             return value
