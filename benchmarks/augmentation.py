@@ -23,12 +23,12 @@ AFFINE = {"degrees": 20, "translate": (0.25, 0.25), "scale": (0.7, 1.4)}
 def fewlabel(batch):
     from dataclasses import replace
 
+    from fewlabel.augment import Transformations, Views, Windows
     from fewlabel.data.preprocessing import Preprocessing
-    from fewlabel.views import Transformations, Views, Windows
 
     size = batch.shape[1]
-    changes = replace(Transformations.exemplar_journal(), flip_horizontal=True)
-    views = Views(torch.from_numpy(batch), Preprocessing(size=size, bands=3), changes, size)
+    augmentations = replace(Transformations.exemplar_journal(), flip_horizontal=True)
+    views = Views(torch.from_numpy(batch), Preprocessing(size=size, bands=3), augmentations, size)
     return partial(views.draw, Windows.whole(np.arange(BATCH)), np.random.default_rng(0))
 
 

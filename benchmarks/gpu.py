@@ -14,9 +14,9 @@ import training
 from harness import calls_a_second, default_pretraining, images, race, step_of
 from simclr import BATCH, simclr_step
 
+from fewlabel.augment import Windows
 from fewlabel.engine.hardware import Hardware
-from fewlabel.nets.network import Network
-from fewlabel.views import Windows
+from fewlabel.models.network import Network
 
 TOLERANCE = 2e-3  # of the largest value
 

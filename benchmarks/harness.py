@@ -11,16 +11,16 @@ import numpy as np
 import torch
 from PIL import Image
 
+from fewlabel.augment import Views, Windows
 from fewlabel.data.preprocessing import Preprocessing
-from fewlabel.engine.loop import Trainer
-from fewlabel.engine.optimisers import muon_and_adam
-from fewlabel.methods.contrast import ContrastedViews
-from fewlabel.model import Head, Model
-from fewlabel.model_folder import save_model
-from fewlabel.nets.network import Network
-from fewlabel.recipe.invariances import Invariances
-from fewlabel.recipe.plan import RATES, Pace, default_network
-from fewlabel.views import Views, Windows
+from fewlabel.engine.optimisers import build_muon_and_adam
+from fewlabel.engine.trainer import Trainer
+from fewlabel.fit.invariances import Invariances
+from fewlabel.fit.plan import RATES, Pace, default_network
+from fewlabel.inference.model import Head, Model
+from fewlabel.inference.model_folder import save_model
+from fewlabel.models.network import Network
+from fewlabel.objectives.contrastive import ContrastedViews
 
 
 def images(count, size):
@@ -53,17 +53,19 @@ def untrained_classifier(folder, size, classes, notation=None):
     """By default, with the network of `fit`. Its speed does not depend on its weights."""
     network = Network(notation or default_network(size), bands=3, size=size)
     network.measure_inputs(torch.rand(8, 3, size, size))
-    rule, head = Preprocessing(size=size, bands=3), Head(network.width, classes)
+    preprocessing, head = Preprocessing(size=size, bands=3), Head(network.width, classes)
     names = [f"class {index}" for index in range(classes)]
-    save_model(Model(preprocessing=rule, network=network, head=head, classes=names), folder)
+    save_model(
+        Model(preprocessing=preprocessing, network=network, head=head, classes=names), folder
+    )
     return folder
 
 
 def default_pretraining(device="cpu", batch=256):
     """The objective of the first stage of `fit`, and its views."""
     pixels, crops = torch.from_numpy(images(2000, 64)), Pace.usual(64, 0.8, 0.5).pretraining
-    changes = Invariances(flips="horizontal").transformations()
-    views = crops.of(Views(pixels.to(device), Preprocessing(size=64, bands=3), changes, 64))
+    augmentations = Invariances(flips="horizontal").transformations()
+    views = crops.of(Views(pixels.to(device), Preprocessing(size=64, bands=3), augmentations, 64))
     network = Network(default_network(64), bands=3, size=crops.view)
     network.measure_inputs(views.sample().cpu())
     seeds = Windows.whole(np.arange(len(pixels)))
@@ -71,7 +73,7 @@ def default_pretraining(device="cpu", batch=256):
 
 
 def step_of(objective, hardware):
-    optimisers = muon_and_adam(objective, *RATES)
+    optimisers = build_muon_and_adam(objective, *RATES)
     return partial(Trainer(hardware=hardware).step, "", 0, objective, optimisers)
 
 

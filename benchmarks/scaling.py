@@ -6,8 +6,8 @@ behind the backward pass.
 
 from harness import calls_a_second, default_pretraining, machine, step_of
 
+from fewlabel.engine.distributed import ProcessGroup
 from fewlabel.engine.hardware import Hardware, keep_freed_memory
-from fewlabel.engine.team import Team
 
 BATCH, EXCHANGES_A_STEP, SECONDS_A_HOP = 256, 6, 1e-4
 
@@ -17,7 +17,7 @@ def main():
     print(machine())
     alone = None
     for machines in (1, 2, 4, 8):
-        batch = Team(size=machines).share(BATCH)
+        batch = ProcessGroup(size=machines).share(BATCH)
         objective, _ = default_pretraining(batch=batch)
         compute = 1 / calls_a_second(step_of(objective, Hardware.choose("cpu")), 3)
         alone = alone or compute

@@ -21,16 +21,16 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import fewlabel
+from fewlabel.augment import Transformations, Views
 from fewlabel.data.sources import find_labeled
 from fewlabel.engine.hardware import Hardware, keep_freed_memory
-from fewlabel.model import outputs_of
-from fewlabel.nets.network import Network
+from fewlabel.fit import plan
+from fewlabel.fit.intake import read_for_training
+from fewlabel.fit.invariances import Invariances, judged
+from fewlabel.fit.labels import Labels
+from fewlabel.inference.model import compute_outputs
+from fewlabel.models.network import Network
 from fewlabel.progress import QUIET
-from fewlabel.recipe import plan
-from fewlabel.recipe.intake import read_for_training
-from fewlabel.recipe.invariances import Invariances, judged
-from fewlabel.recipe.labels import Labels
-from fewlabel.views import Transformations, Views
 
 os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # or importing it asks a server
 
@@ -105,7 +105,7 @@ def with_our_parts(arguments):
     transform = SimCLRTransform(
         input_size=crops.view,
         cj_strength=found.colour,
-        random_gray_scale=crops.of(views).changes.grey,
+        random_gray_scale=crops.of(views).augmentations.grey,
         gaussian_blur=0.0,
         hf_prob=0.5 * (found.flips in ("horizontal", "both")),
         vf_prob=0.5 * (found.flips in ("vertical", "both")),
@@ -141,8 +141,10 @@ def read(arguments, size=None):
 
 
 def views_of(images):
-    rule = images.preprocessing
-    return Views(torch.from_numpy(images.pixels), rule, Transformations(), rule.size)
+    preprocessing = images.preprocessing
+    return Views(
+        torch.from_numpy(images.pixels), preprocessing, Transformations(), preprocessing.size
+    )
 
 
 def invariances(images):
@@ -158,7 +160,7 @@ def probed(network, images):
     rng, labels = np.random.default_rng(0), Labels.of(images.entries)
     labels = labels[rng.permutation(len(labels.images))[: 2 * SCORED]]
     pixels = torch.from_numpy(images.pixels[labels.images])
-    features = outputs_of(network.cpu(), pixels, images.preprocessing).numpy()
+    features = compute_outputs(network.cpu(), pixels, images.preprocessing).numpy()
     known, scores = labels.indices[SCORED:], []
     for _ in range(DRAWS):
         members = (SCORED + np.flatnonzero(known == index) for index in np.unique(known))

@@ -10,9 +10,9 @@ from pathlib import Path
 from accuracy import drawn
 
 import fewlabel
+from fewlabel.config import Options
 from fewlabel.engine.hardware import keep_freed_memory
-from fewlabel.options import Options
-from fewlabel.recipe.plan import LEAST_PRETRAINING_COLOUR
+from fewlabel.fit.plan import LEAST_PRETRAINING_COLOUR
 
 ALPHAS = (0, Options.alpha, 0.2)
 

@@ -10,11 +10,11 @@ from harness import machine
 from sklearn.model_selection import GridSearchCV
 from sklearn.svm import LinearSVC
 
-from fewlabel.data.benchmarks import read_benchmark
-from fewlabel.methods.svm import LinearSVM
-from fewlabel.model import outputs_of
-from fewlabel.nets.network import Network
-from fewlabel.nets.pyramid import Pyramid
+from fewlabel.inference.model import compute_outputs
+from fewlabel.models.network import Network
+from fewlabel.papers.datasets import read_benchmark
+from fewlabel.papers.exemplar.pyramid import Pyramid
+from fewlabel.papers.exemplar.svm import LinearSVM
 from fewlabel.progress import QUIET
 
 
@@ -28,8 +28,10 @@ def main():
     data, count = read_benchmark(arguments.data, 32, QUIET, None), arguments.labels
     rows = np.random.default_rng(0).permutation(len(data.train))[: count + arguments.scored]
     torch.manual_seed(0)
-    pyramid = Pyramid(Network("64c5-64c5-128f", bands=data.rule.bands, size=32))
-    features = outputs_of(pyramid, torch.from_numpy(data.train.pixels[rows]), data.rule).numpy()
+    pyramid = Pyramid(Network("64c5-64c5-128f", bands=data.preprocessing.bands, size=32))
+    features = compute_outputs(
+        pyramid, torch.from_numpy(data.train.pixels[rows]), data.preprocessing
+    ).numpy()
     labels = data.train.labels[rows]
 
     def run(svm, examples):

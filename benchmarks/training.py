@@ -14,15 +14,15 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
+from fewlabel.augment import Transformations, Views, sample_seed_patches
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware, keep_freed_memory
-from fewlabel.engine.loop import Trainer
-from fewlabel.engine.optimisers import momentum_sgd
+from fewlabel.engine.optimisers import build_sgd
 from fewlabel.engine.schedules import trapezoid
-from fewlabel.methods.surrogate import SurrogateClasses
+from fewlabel.engine.trainer import Trainer
 from fewlabel.nn import Network
-from fewlabel.views import Transformations, Views, seed_patches
+from fewlabel.objectives.surrogate import SurrogateClasses
 
 CLASSES, BATCH = 8000, 128
 # Of the direct algorithm. The first layer needs no gradient for its input.
@@ -75,12 +75,15 @@ def fewlabel(seconds, device="cpu"):
     """Images a second in training, and in making the views alone."""
     keep_freed_memory()
     pixels, rng = torch.from_numpy(images(2000, 96)), np.random.default_rng(0)
-    rule, changes = Preprocessing(size=96, bands=3), Transformations.exemplar_journal()
-    views = Views(pixels.to(device), rule, changes, 32)
-    seeds = seed_patches(pixels, CLASSES, np.array([32, 40, 50, 62.5]) / 96, rng)
+    preprocessing, augmentations = (
+        Preprocessing(size=96, bands=3),
+        Transformations.exemplar_journal(),
+    )
+    views = Views(pixels.to(device), preprocessing, augmentations, 32)
+    seeds = sample_seed_patches(pixels, CLASSES, np.array([32, 40, 50, 62.5]) / 96, rng)
     network = Network("64c5-64c5-128f", bands=3, size=32)
     objective = SurrogateClasses(network, views, seeds, batch=BATCH).to(device)
-    optimisers = momentum_sgd(objective, 0.01, weight_decay=5e-4)
+    optimisers = build_sgd(objective, 0.01, weight_decay=5e-4)
     train = partial(Trainer(hardware=Hardware.choose(device)).train, "", objective, optimisers)
 
     train(trapezoid, Budget(steps=3))

@@ -16,8 +16,8 @@ images = (15 * digits.images).astype(np.uint8)
 backbone = nn.Sequential(
     nn.Conv2d(1, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Flatten(), nn.Linear(16 * 6 * 6, 64)
 )
-changes = Transformations(shift=0.1, scale=(0.9, 1.1), rotation=15, brightness=(0.7, 1.4))
-objective = pretraining_objective(backbone, 64, images[:1000], changes, size=8)
+augmentations = Transformations(shift=0.1, scale=(0.9, 1.1), rotation=15, brightness=(0.7, 1.4))
+objective = pretraining_objective(backbone, 64, images[:1000], augmentations, size=8)
 optimiser, rng = torch.optim.Adam(objective.parameters(), lr=0.003), np.random.default_rng(0)
 for _ in range(100):
     optimiser.zero_grad()

@@ -6,7 +6,7 @@ from samples import write_classes
 
 import fewlabel
 from fewlabel.cli import main
-from fewlabel.engine import loop
+from fewlabel.engine import trainer as loop
 
 
 @pytest.fixture(scope="session", autouse=True)

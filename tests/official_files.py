@@ -5,7 +5,7 @@ import gzip
 import numpy as np
 from scipy.io import savemat
 
-from fewlabel.papers.disturb_presets import _CIFAR100_GROUPS
+from fewlabel.papers.disturb.presets import _CIFAR100_GROUPS
 
 
 def write_mnist(folder, images, labels):

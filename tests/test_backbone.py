@@ -10,9 +10,9 @@ import torch
 from samples import noise, stripes
 
 import fewlabel
+from fewlabel.config import Options
 from fewlabel.data.preprocessing import Preprocessing
-from fewlabel.options import Options
-from fewlabel.recipe.start import start_from
+from fewlabel.fit.start import start_from
 
 X, Y = stripes(6, size=32)
 

@@ -8,8 +8,8 @@ from torch import nn
 from fewlabel import FewlabelError
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware
-from fewlabel.engine.loop import Trainer
-from fewlabel.engine.optimisers import orthogonalised
+from fewlabel.engine.optimisers import orthogonalise
+from fewlabel.engine.trainer import Trainer
 
 TRAINER = Trainer(hardware=Hardware(torch.device("cpu")))
 
@@ -70,7 +70,7 @@ def test_orthogonalising_keeps_the_singular_vectors_and_evens_the_values(shape):
     left, values, right = torch.linalg.svd(matrix / matrix.norm(), full_matrices=False)
     for _ in range(3):
         values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
-    torch.testing.assert_close(orthogonalised(matrix), left * values @ right, atol=1e-3, rtol=0)
+    torch.testing.assert_close(orthogonalise(matrix), left * values @ right, atol=1e-3, rtol=0)
     assert ((values - 1).abs() < 0.35).all()
 
 

@@ -5,22 +5,22 @@ from samples import noise, stripes
 from scipy.stats import binomtest
 
 import fewlabel
-from fewlabel.estimate import Estimate, weights_against_selection, wilson
-from fewlabel.recipe import plan
-from fewlabel.recipe.labels import Labels
-from fewlabel.recipe.teacher import Teacher
+from fewlabel.fit import plan
+from fewlabel.fit.labels import Labels
+from fewlabel.fit.teacher import Teacher
+from fewlabel.inference.estimate import Estimate, compute_wilson_interval, weights_against_selection
 
 
 @pytest.mark.parametrize(("right", "count"), [(0, 10), (7, 10), (220, 250), (50, 50)])
 def test_wilsons_interval_against_scipy(right, count):
     expected = binomtest(right, count).proportion_ci(0.9, "wilson")
-    assert wilson(right / count, count) == pytest.approx(expected, abs=1e-3)
+    assert compute_wilson_interval(right / count, count) == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_interval_is_at_most_half_again_as_wide_as_wilsons():
     rows = np.arange(200)
     estimate = Estimate.of(rows < 150, rows // 100, rows, np.ones(200))
-    low, high = wilson(0.75, 200)
+    low, high = compute_wilson_interval(0.75, 200)
     assert (estimate.accuracy, estimate.balanced_accuracy) == (0.75, 0.75)
     assert estimate.low == pytest.approx(low)
     assert high < estimate.high <= low + 1.5 * (high - low)
@@ -29,7 +29,7 @@ def test_the_interval_is_at_most_half_again_as_wide_as_wilsons():
 def test_images_that_err_together_count_as_their_group():
     rows = np.arange(200)
     estimate = Estimate.of(rows < 150, rows % 2, rows // 10, np.ones(200))
-    assert estimate.low == pytest.approx(wilson(0.75, 20)[0])
+    assert estimate.low == pytest.approx(compute_wilson_interval(0.75, 20)[0])
 
 
 def test_labels_chosen_for_being_hard_are_weighted_back():

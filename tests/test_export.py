@@ -10,7 +10,8 @@ from PIL import Image
 from samples import noise, stripes, write_image
 
 import fewlabel
-from fewlabel import FewlabelError, export
+from fewlabel import FewlabelError
+from fewlabel.inference import export
 
 DOCS = Path(__file__).parents[1] / "docs" / "deploying.md"
 X, _ = stripes(2, seed=1)

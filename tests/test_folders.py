@@ -9,8 +9,8 @@ from samples import write_classes
 
 from fewlabel import FewlabelError
 from fewlabel.data import listing
-from fewlabel.data.images import sorted_classes
-from fewlabel.data.sources import find_images, find_labeled, without_repeats
+from fewlabel.data.images import sort_classes
+from fewlabel.data.sources import drop_repeats, find_images, find_labeled
 from fewlabel.progress import QUIET
 
 
@@ -53,12 +53,12 @@ def test_train_can_be_a_class_but_test_is_never_trained_on(tmp_path, capsys):
 def test_class_names_stay_text_in_natural_order(tmp_path):
     names = ["1", "2", "007", "10", "NA", "é t", "猫"]
     tree(tmp_path, *(f"{unicodedata.normalize('NFD', name)}/a.png" for name in names))
-    assert sorted_classes(labels(tmp_path).values()) == names
+    assert sort_classes(labels(tmp_path).values()) == names
 
 
 def test_classes_that_differ_in_capitals_are_refused():
     with pytest.raises(FewlabelError, match="'Cat' and 'cat'"):
-        sorted_classes(["cat", "Cat", "dog"])
+        sort_classes(["cat", "Cat", "dog"])
 
 
 def test_links_are_followed_once(tmp_path):
@@ -74,10 +74,10 @@ def test_links_are_followed_once(tmp_path):
 def test_a_file_given_twice_counts_once_and_keeps_its_label(tmp_path):
     tree(tmp_path, "a/1.png", "b/2.png")
     entries = find_images(tmp_path, QUIET) + find_labeled(tmp_path, None, "train", QUIET)
-    assert [entry.label for entry in without_repeats(entries)] == ["a", "b"]
+    assert [entry.label for entry in drop_repeats(entries)] == ["a", "b"]
     relabeled = find_labeled(tmp_path / "a", ["c"], "train", QUIET)
     with pytest.raises(FewlabelError, match="two labels, 'a' and 'c'"):
-        without_repeats(entries + relabeled)
+        drop_repeats(entries + relabeled)
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "gztar"])

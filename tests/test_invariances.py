@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 import torch
 
+from fewlabel.augment import Transformations, Views
 from fewlabel.data.preprocessing import Preprocessing
-from fewlabel.recipe.invariances import judged
-from fewlabel.recipe.labels import Labels
-from fewlabel.views import Transformations, Views
+from fewlabel.fit.invariances import judged
+from fewlabel.fit.labels import Labels
 
 
 def chosen(images, labels, groups=None):
     torch.manual_seed(0)
-    rule = Preprocessing(size=images.shape[1], bands=images.shape[3])
+    preprocessing = Preprocessing(size=images.shape[1], bands=images.shape[3])
     pixels = torch.from_numpy(images.clip(0, 255).astype(np.uint8))
-    views = Views(pixels, rule, Transformations(), rule.size)
+    views = Views(pixels, preprocessing, Transformations(), preprocessing.size)
     rows = np.arange(len(labels))
     labels = Labels([*np.unique(labels)], rows, labels, rows if groups is None else groups)
     return judged(views, labels, np.random.default_rng(0))[0]

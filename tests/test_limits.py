@@ -19,7 +19,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="caps memory in 
 # Runs each command with 500 MB and 10 s of processor time more than starting up took.
 CAPPED = """
 import json, re, resource, sys, time
-import fewlabel.recipe
+import fewlabel.fit
 from fewlabel.cli import main
 
 used = 1024 * int(re.search(r"VmData:\\s*(\\d+)", open("/proc/self/status").read())[1])

@@ -5,18 +5,18 @@ from samples import noise
 from sklearn.linear_model import Ridge as PlainRidge
 from torch import nn
 
+from fewlabel.augment import Transformations, Views, sample_seed_patches
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware
-from fewlabel.engine.loop import Trainer
-from fewlabel.engine.optimisers import muon_and_adam
+from fewlabel.engine.optimisers import build_muon_and_adam
 from fewlabel.engine.schedules import trapezoid
-from fewlabel.methods.contrast import ContrastedViews, contrastive_loss
-from fewlabel.methods.ridge import Ridge
-from fewlabel.methods.supervised import Supervised
-from fewlabel.methods.surrogate import SurrogateClasses
+from fewlabel.engine.trainer import Trainer
+from fewlabel.models.ridge import Ridge
 from fewlabel.nn import Network
-from fewlabel.views import Transformations, Views, seed_patches
+from fewlabel.objectives.contrastive import ContrastedViews, contrastive_loss
+from fewlabel.objectives.supervised import Supervised
+from fewlabel.objectives.surrogate import SurrogateClasses
 
 
 @pytest.fixture
@@ -31,12 +31,12 @@ def views():
 def test_pretraining_learns_to_tell_the_seeds_apart(views, method, bfloat16):
     network = Network("Std-White2-C3(S1P1)@16-BN-FC32-BN", bands=3, size=8)
     network.measure_inputs(views.sample())
-    seeds = seed_patches(views.pixels, 20, [0.5], np.random.default_rng(0))
+    seeds = sample_seed_patches(views.pixels, 20, [0.5], np.random.default_rng(0))
     width = [network.width] if method is ContrastedViews else []
     objective = method(network, *width, views, seeds, batch=40)
     before = objective(np.random.default_rng(0))
     trainer = Trainer(hardware=Hardware(torch.device("cpu"), bfloat16))
-    optimisers = muon_and_adam(objective, 0.05, 0.02)
+    optimisers = build_muon_and_adam(objective, 0.05, 0.02)
     trainer.train("Stage", objective, optimisers, trapezoid, Budget(steps=40))
     assert objective(np.random.default_rng(0)) < 0.7 * before
 

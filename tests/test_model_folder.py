@@ -111,9 +111,14 @@ def test_a_model_of_format_2_opens_whole():
 def test_a_model_of_format_1_opens_whole():
     """The folder is as it was saved. Never make it anew: every later version must open it."""
     model = fewlabel.load(Path(__file__).with_name("format-1"))
-    rule = model.model_.preprocessing
+    preprocessing = model.model_.preprocessing
     assert model.classes_.tolist() == ["across", "down", "plain"]
-    assert (rule.size, rule.bands, rule.dtype, rule.stack) == (16, 3, "uint8", "max")
+    assert (preprocessing.size, preprocessing.bands, preprocessing.dtype, preprocessing.stack) == (
+        16,
+        3,
+        "uint8",
+        "max",
+    )
     expected = [
         [0.00995, 0.01513, 0.97492],
         [0.02921, 0.95195, 0.01884],

@@ -7,25 +7,25 @@ from samples import noise, stripes
 from sklearn.svm import LinearSVC
 from torch import nn
 
+from fewlabel.augment import Transformations, Views, Windows
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.engine.schedules import Plateau, stepped
-from fewlabel.methods.disturb_label import falsified
-from fewlabel.methods.merging import merged_classes
-from fewlabel.methods.surrogate import SurrogateClasses
-from fewlabel.nets.layers import NormaliseLocalContrast
-from fewlabel.nets.pyramid import Pyramid, TwoScalePyramid
+from fewlabel.models.layers import NormaliseLocalContrast
 from fewlabel.nn import Network
+from fewlabel.objectives.disturb_label import falsify
+from fewlabel.objectives.surrogate import SurrogateClasses
 from fewlabel.papers import (
     DisturbLabelCNN,
     DisturbSettings,
     ExemplarCNN,
     ExemplarSettings,
     LinearSVM,
-    disturb_presets,
 )
-from fewlabel.papers.exemplar_presets import PRESETS
-from fewlabel.recipe.disturb import error_of, network_for
-from fewlabel.views import Transformations, Views, Windows
+from fewlabel.papers.disturb import presets as disturb_presets
+from fewlabel.papers.disturb.training import error_of, network_for
+from fewlabel.papers.exemplar.merging import merged_classes
+from fewlabel.papers.exemplar.presets import PRESETS
+from fewlabel.papers.exemplar.pyramid import Pyramid, TwoScalePyramid
 
 
 @pytest.fixture(autouse=True)
@@ -96,7 +96,7 @@ def test_classes_that_share_four_patches_merge_and_one_that_shares_fewer_is_drop
 
 def test_a_fixed_noisy_set_always_draws_a_wrong_label():
     labels = np.arange(40_000) % 4
-    offsets = (falsified(labels, 0.3, np.random.default_rng(0)) - labels) % 4
+    offsets = (falsify(labels, 0.3, np.random.default_rng(0)) - labels) % 4
     np.testing.assert_allclose(np.bincount(offsets) / len(labels), [0.7, 0.1, 0.1, 0.1], atol=0.01)
 
 
@@ -119,8 +119,8 @@ def test_local_contrast_normalisation_against_loops():
 
 def test_whole_pixel_crops_are_unblurred_and_take_every_place():
     image = noise(1, 10, 10, 1)
-    changes = Transformations(crop=(0.8, 0.8), crop_places=3)
-    views = Views(torch.from_numpy(image), Preprocessing(size=10, bands=1), changes, 8)
+    augmentations = Transformations(crop=(0.8, 0.8), crop_places=3)
+    views = Views(torch.from_numpy(image), Preprocessing(size=10, bands=1), augmentations, 8)
     crops = views.draw(Windows.whole(np.zeros(200, int)), np.random.default_rng(0))
     expected = {image[0, y : y + 8, x : x + 8].tobytes() for y in range(3) for x in range(3)}
     assert {(255 * crop).round().byte().numpy().tobytes() for crop in crops} == expected

@@ -13,7 +13,7 @@ resource = pytest.importorskip("resource")
 # The command, with a checkpoint at each step, so that it can be stopped early on any machine.
 EAGER = """
 from fewlabel.cli import main
-from fewlabel.engine import loop
+from fewlabel.engine import trainer as loop
 
 loop._LEAST_SECONDS = loop._MOST_SECONDS = 0
 main()
@@ -37,9 +37,9 @@ def heed_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
 
 
-def wait_for_a_checkpoint(process, journal):
-    before = {path: path.stat().st_ino for path in journal.glob("*.state")}
-    while before == {path: path.stat().st_ino for path in journal.glob("*.state")}:
+def wait_for_a_checkpoint(process, checkpointer):
+    before = {path: path.stat().st_ino for path in checkpointer.glob("*.state")}
+    while before == {path: path.stat().st_ino for path in checkpointer.glob("*.state")}:
         assert process.poll() is None, process.stderr.read()
         time.sleep(0.005)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
-from fewlabel.thresholds import average_precision, decided, operating_point
+from fewlabel.inference.thresholds import average_precision, choose_classes, operating_point
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -26,10 +26,10 @@ def test_average_precision_and_thresholds_against_plain_references(seed):
 
 def test_a_threshold_both_gives_and_withholds_its_class():
     probabilities = np.array([[0.7, 0.2, 0.1], [0.1, 0.3, 0.6], [0.5, 0.45, 0.05]])
-    assert decided(probabilities, {}).tolist() == [0, 2, 0]
-    assert decided(probabilities, {2: 0.1}).tolist() == [2, 2, 0]
-    assert decided(probabilities, {0: 0.6}).tolist() == [0, 2, 1]
-    assert decided(probabilities, {1: 0.15, 2: 0.05}).tolist() == [1, 2, 1]
+    assert choose_classes(probabilities, {}).tolist() == [0, 2, 0]
+    assert choose_classes(probabilities, {2: 0.1}).tolist() == [2, 2, 0]
+    assert choose_classes(probabilities, {0: 0.6}).tolist() == [0, 2, 1]
+    assert choose_classes(probabilities, {1: 0.15, 2: 0.05}).tolist() == [1, 2, 1]
 
 
 def test_predict_applies_the_threshold_that_evaluate_found(run, model, classifier, data, tmp_path):

@@ -14,8 +14,8 @@ from fewlabel.progress import QUIET
 SMALL = Decoding(size=8)
 
 
-def read(images, rule=SMALL):
-    return reader.read_images(find_images(images, QUIET), rule, QUIET)
+def read(images, preprocessing=SMALL):
+    return reader.read_images(find_images(images, QUIET), preprocessing, QUIET)
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,10 @@ from PIL import Image
 from samples import noise, stripes, write_classes
 
 from fewlabel import FewlabelError
-from fewlabel.data import benchmarks
-from fewlabel.options import Experiment
-from fewlabel.papers import protocols, reproduce
+from fewlabel.config import Experiment
+from fewlabel.papers import datasets as benchmarks
+from fewlabel.papers import reproduce
+from fewlabel.papers.exemplar import protocols
 from fewlabel.progress import QUIET
 
 SHAPES = {
@@ -112,7 +113,9 @@ def test_caltech_takes_features_from_other_images(tmp_path, model):
 
 def test_caltechs_protocol_takes_30_and_at_most_50_others():
     labels = np.repeat([0, 1], [35, 100])
-    data = benchmarks.Benchmark(train=benchmarks.Split(labels, labels), test=None, rule=None)
+    data = benchmarks.Benchmark(
+        train=benchmarks.Split(labels, labels), test=None, preprocessing=None
+    )
     for train, test in protocols.CALTECH101.draws(data, np.random.default_rng(0)):
         assert np.bincount(labels[train]).tolist() == [30, 30]
         assert np.bincount(labels[test]).tolist() == [5, 50]

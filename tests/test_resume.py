@@ -2,8 +2,8 @@ import time
 
 import pytest
 
-from fewlabel.engine.journal import journal_for
-from fewlabel.options import Options
+from fewlabel.config import Options
+from fewlabel.engine.checkpoint import open_checkpointer
 from fewlabel.progress import QUIET
 
 
@@ -46,22 +46,24 @@ def test_overwrite_starts_again(fit, interrupt_at):
 
 
 def test_two_runs_cannot_share_an_out(fit, tmp_path):
-    with journal_for(tmp_path / "model", Options(), 0, QUIET):
+    with open_checkpointer(tmp_path / "model", Options(), 0, QUIET):
         assert "Another run is writing" in fit("model")
 
 
 def test_the_clock_of_a_resumed_run_goes_on_from_its_last_entry(tmp_path):
     def stop_after_100_seconds():
-        with journal_for(tmp_path / "out", Options(), time.monotonic() - 500, QUIET) as journal:
-            journal.begin(extra_seconds=400)
-            journal.remember("point", lambda: {"value": 7})
+        with open_checkpointer(
+            tmp_path / "out", Options(), time.monotonic() - 500, QUIET
+        ) as checkpointer:
+            checkpointer.begin(extra_seconds=400)
+            checkpointer.compute_once("point", lambda: {"value": 7})
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         stop_after_100_seconds()
-    with journal_for(tmp_path / "out", Options(resume=True), 0, QUIET) as journal:
-        assert 100 <= -journal.begin() + time.monotonic() < 160
-        assert journal.remember("point", pytest.fail)["value"] == 7
+    with open_checkpointer(tmp_path / "out", Options(resume=True), 0, QUIET) as checkpointer:
+        assert 100 <= -checkpointer.begin() + time.monotonic() < 160
+        assert checkpointer.compute_once("point", pytest.fail)["value"] == 7
 
 
 def test_resume_after_the_model_was_saved_accepts_only_the_same_run(fit, interrupt_at):

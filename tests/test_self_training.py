@@ -4,17 +4,17 @@ import torch
 from samples import stripes
 
 import fewlabel
-from fewlabel.methods.calibration import blend, scale_for, surest, with_own_shares
-from fewlabel.methods.neighbours import directions, smoothed
-from fewlabel.options import Options
-from fewlabel.recipe import plan
-from fewlabel.recipe.labels import Labels
-from fewlabel.recipe.teacher import Teacher
+from fewlabel.config import Options
+from fewlabel.fit import plan
+from fewlabel.fit.calibration import blend, correct_prior, scale_for, surest
+from fewlabel.fit.labels import Labels
+from fewlabel.fit.teacher import Teacher
+from fewlabel.models.neighbours import smooth_over_neighbours, whiten
 
 
 def test_smoothing_against_dense_matrices():
     features = torch.randn(40, 6, generator=torch.Generator().manual_seed(0))
-    points = directions(features).numpy()
+    points = whiten(features).numpy()
     links = np.zeros((40, 40))
     np.put_along_axis(links, np.argsort(-points @ points.T)[:, 1:9], 1, axis=1)
     walk = (links + links.T) / (links + links.T).sum(axis=1, keepdims=True)
@@ -22,7 +22,7 @@ def test_smoothing_against_dense_matrices():
     for _ in range(12):
         expected = 0.85 * walk @ expected + 0.15 * points
     expected /= np.linalg.norm(expected, axis=1, keepdims=True)
-    np.testing.assert_allclose(smoothed(features), expected, atol=1e-5)
+    np.testing.assert_allclose(smooth_over_neighbours(features), expected, atol=1e-5)
 
 
 def test_the_blend_finds_the_temperature_and_ignores_a_useless_classifier():
@@ -48,7 +48,7 @@ def test_a_rare_class_is_not_flooded_by_mistakes_from_a_common_one():
     rare = np.arange(4200) < 200
     leads = torch.from_numpy(2.5 * rng.normal(np.where(rare, 1.25, -1.25)))  # calibrated
     logits = torch.stack([0 * leads, leads], dim=1)
-    before, after = (rare[x.argmax(dim=1) == 1].mean() for x in (logits, with_own_shares(logits)))
+    before, after = (rare[x.argmax(dim=1) == 1].mean() for x in (logits, correct_prior(logits)))
     assert before < 0.35 < 0.65 < after
 
 

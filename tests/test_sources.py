@@ -13,10 +13,10 @@ from pyarrow import parquet
 from samples import CLASSES, stripes, write_image
 
 from fewlabel import FewlabelError
+from fewlabel.config import Reading
 from fewlabel.data.sources import find_images, find_labeled, find_training_data
-from fewlabel.options import Reading
+from fewlabel.fit.intake import labels_in, read_for_training
 from fewlabel.progress import QUIET
-from fewlabel.recipe.intake import labels_in, read_for_training
 
 X, Y = stripes(2)
 INDICES = np.arange(6) // 2

@@ -7,8 +7,8 @@ import torch
 from samples import CLASSES, stripes
 
 import fewlabel
-from fewlabel.methods import coverage
-from fewlabel.methods.neighbours import directions
+from fewlabel.labeling import coverage
+from fewlabel.models.neighbours import whiten
 
 X, Y = stripes(10, seed=3)
 
@@ -26,7 +26,7 @@ def test_the_choice_against_a_plain_greedy_search():
     rng = np.random.default_rng(0)
     features, known, weights = rng.normal(size=(40, 5)), rng.normal(size=(3, 5)), rng.random(40)
     points, covers = map(
-        list, np.split(directions(torch.tensor(np.r_[features, known]).float()).numpy(), [40])
+        list, np.split(whiten(torch.tensor(np.r_[features, known]).float()).numpy(), [40])
     )
     for chosen in coverage.covering(features, weights, known, 6):
         costs = [

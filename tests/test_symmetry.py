@@ -23,7 +23,7 @@ def blind(tmp_path_factory):
 
 
 def test_the_network_follows_what_the_labels_allow(blind, classifier):
-    assert fewlabel.load(blind).model_.network.blind_to.name == "Turns"
+    assert fewlabel.load(blind).model_.network.invariance.name == "Turns"
     assert "Turns" not in classifier.model_.network.notation
 
 
@@ -43,5 +43,5 @@ def test_it_is_exported(blind, tmp_path):
 def test_as_a_start_it_learns_classes_that_differ_in_direction(blind, tmp_path):
     fewlabel.Classifier(init=blind, steps=20, verbose=False).fit(*stripes(8)).save(tmp_path / "a")
     model = fewlabel.load(tmp_path / "a")
-    assert model.model_.network.blind_to is None
+    assert model.model_.network.invariance is None
     assert model.score(*stripes(10, seed=6)) == 1

@@ -6,8 +6,8 @@ import openpyxl
 import pytest
 
 from fewlabel import FewlabelError
-from fewlabel.data.tables import paths_for, read_table, write_table
-from fewlabel.options import Reading
+from fewlabel.config import Reading
+from fewlabel.data.tables import format_paths, read_table, write_table
 
 CLEAN = [("in/a.png", "NA"), ("in/b.png", "007"), ("in/c.png", None)]
 
@@ -109,7 +109,7 @@ def test_any_label_is_read_back_unchanged(folder):
 
 def test_written_paths_are_relative_only_below_the_table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    paths = paths_for(tmp_path / "out" / "t.csv", ["out/x/a.png", "outer/b.png"])
+    paths = format_paths(tmp_path / "out" / "t.csv", ["out/x/a.png", "outer/b.png"])
     assert paths == ["x/a.png", str(tmp_path / "outer" / "b.png")]
 
 

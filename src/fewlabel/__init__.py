@@ -7,7 +7,7 @@ from fewlabel.errors import FewlabelError
 
 if TYPE_CHECKING:
     from fewlabel import nn
-    from fewlabel.estimators import Classifier, Embedder, load
+    from fewlabel.api import Classifier, Embedder, load
 
 __version__ = "0.3.0"
 __all__ = ["Classifier", "Embedder", "FewlabelError", "load", "nn"]
@@ -18,7 +18,7 @@ def __getattr__(name: str) -> Any:
     if name == "nn":
         return importlib.import_module("fewlabel.nn")
     if name in __all__:
-        return getattr(importlib.import_module("fewlabel.estimators"), name)
+        return getattr(importlib.import_module("fewlabel.api"), name)
     raise AttributeError(f"module 'fewlabel' has no attribute {name!r}")
 
 

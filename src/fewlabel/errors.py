@@ -7,13 +7,13 @@ class FewlabelError(ValueError):
     """Input that fewlabel cannot use. The message gives the cause and the remedy."""
 
 
-def some(things: Iterable[object], *, most: int = 5, separator: str = ", ") -> str:
+def format_list(things: Iterable[object], *, most: int = 5, separator: str = ", ") -> str:
     """List the first few things, and count the rest."""
     names = [str(thing) for thing in things]
     rest = [f"and {len(names) - most:,} more"] if len(names) > most else []
     return separator.join(names[:most] + rest)
 
 
-def counted(count: int, noun: str) -> str:
+def format_count(count: int, noun: str) -> str:
     """Such as `1 image` or `2,000 images`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -4,13 +4,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from fewlabel.augment import Transformations, Views, Windows
 from fewlabel.data.sources import Images, find_images
-from fewlabel.methods.contrast import ContrastedViews
-from fewlabel.methods.disturb_label import DisturbLabelLoss
-from fewlabel.nets.network import Network
+from fewlabel.fit.intake import read_for_training
+from fewlabel.models.network import Network
+from fewlabel.objectives.contrastive import ContrastedViews
+from fewlabel.objectives.disturb_label import DisturbLabelLoss
 from fewlabel.progress import QUIET
-from fewlabel.recipe.intake import read_for_training
-from fewlabel.views import Transformations, Views, Windows
 
 __all__ = ["DisturbLabelLoss", "Network", "Transformations", "pretraining_objective"]
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fewlabel.errors import FewlabelError, some
+from fewlabel.errors import FewlabelError, format_list
 
 # What a file manager leaves in any folder that it has shown.
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -44,7 +44,7 @@ def check_folder(
     if foreign:
         raise FewlabelError(
             f"{path} already exists and holds files that are not fewlabel's to replace "
-            f"({some(sorted(foreign))}). Choose another folder."
+            f"({format_list(sorted(foreign))}). Choose another folder."
         )
     _check(path, taken=bool(found), overwrite=overwrite)
 
@@ -65,7 +65,7 @@ def _check(path: Path, *, taken: bool, overwrite: bool) -> None:
 
 
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
+def write_atomically(path: Path) -> Iterator[Path]:
     """Yield a scratch path; the file or folder made there then takes the place of `path`."""
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -26,11 +26,11 @@ from fewlabel.cli.common import (
     check_suffix,
     load,
 )
-from fewlabel.errors import FewlabelError, counted
+from fewlabel.errors import FewlabelError, format_count
 
 if TYPE_CHECKING:
     from fewlabel.data.images import Label
-    from fewlabel.model import Prediction
+    from fewlabel.inference.model import Prediction
 
 
 def predict(
@@ -62,9 +62,9 @@ def predict(
     thresholds = dict(map(_class_and_threshold, threshold or []))
     reporter = begin(quiet=quiet)
     from fewlabel.data.sources import find_images
-    from fewlabel.data.tables import check_replaceable, paths_for, write_table
-    from fewlabel.outputs import staged
-    from fewlabel.sorting import sorter
+    from fewlabel.data.tables import check_replaceable, format_paths, write_table
+    from fewlabel.inference.sorting import sorter
+    from fewlabel.outputs import write_atomically
 
     if out.exists():
         check_replaceable(out, predictions=True)
@@ -81,17 +81,19 @@ def predict(
         shares = [f"{share:.4g}" for share in row.probabilities.tolist()] if extra else []
         return [path, str(row.label), f"{row.confidence:.4f}", "", *shares]
 
-    paths = paths_for(out, (entry.name for entry in entries))
+    paths = format_paths(out, (entry.name for entry in entries))
     predictions = loaded.predict(entries, hardware, reporter, thresholds)
     rows: Iterable[list[str]] = starmap(cells, zip(paths, predictions, strict=True))
     if sort_into:  # first, since the table may be meant to lie in that folder
         rows = [*rows]
         sort(labels)
-    with staged(out) as draft:
+    with write_atomically(out) as draft:
         write_table(draft, ("path", "label", "confidence", "error", *extra), rows)
     if failed := labels.count(None):
-        reporter.warn(f"{counted(failed, 'image')} could not be used; the column error says why.")
-    reporter.say(f"Wrote {counted(len(labels), 'row')} to {out}.")
+        reporter.warn(
+            f"{format_count(failed, 'image')} could not be used; the column error says why."
+        )
+    reporter.say(f"Wrote {format_count(len(labels), 'row')} to {out}.")
 
 
 def evaluate(
@@ -115,8 +117,8 @@ def evaluate(
 ) -> None:
     """Score a classifier on labeled images."""
     reporter = begin(quiet=quiet)
-    from fewlabel import evaluation
     from fewlabel.data.sources import find_labeled
+    from fewlabel.inference import evaluation
     from fewlabel.report.report import checked_destination, write_test_report
 
     report = report and checked_destination(report)
@@ -145,19 +147,19 @@ def embed(
     reporter = begin(quiet=quiet)
     import numpy as np
 
-    from fewlabel.data.reader import describe
+    from fewlabel.data.reader import describe_failures
     from fewlabel.data.sources import find_images
-    from fewlabel.data.tables import paths_for
-    from fewlabel.outputs import staged
+    from fewlabel.data.tables import format_paths
+    from fewlabel.outputs import write_atomically
 
     loaded, hardware, reading = load(context, model, device)
     outputs = loaded.embed(find_images(images, reporter, None, reading), hardware, reporter)
-    paths = paths_for(out, (entry.name for entry in outputs.entries))
-    with staged(out) as draft, draft.open("wb") as file:
+    paths = format_paths(out, (entry.name for entry in outputs.entries))
+    with write_atomically(out) as draft, draft.open("wb") as file:
         np.savez(file, paths=paths, embeddings=outputs.values)
     if outputs.failures:
-        reporter.warn(describe(outputs.failures))
-    reporter.say(f"Wrote {counted(len(paths), 'embedding')} to {out}.")
+        reporter.warn(describe_failures(outputs.failures))
+    reporter.say(f"Wrote {format_count(len(paths), 'embedding')} to {out}.")
 
 
 def export(
@@ -169,8 +171,8 @@ def export(
     """Write the model as ONNX, and check it against PyTorch."""
     check_suffix(out, ".onnx")
     reporter = begin(quiet=quiet)
-    from fewlabel.export import export_onnx
-    from fewlabel.model_folder import load_model
+    from fewlabel.inference.export import export_onnx
+    from fewlabel.inference.model_folder import load_model
 
     difference = export_onnx(load_model(model), out, overwrite=overwrite)
     reporter.say(f"Wrote {out}. On trial images, it is within {difference:.1g} of PyTorch.")

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
+from fewlabel.config import Reading
 from fewlabel.errors import FewlabelError
-from fewlabel.options import Reading
 
 if TYPE_CHECKING:
     import torch
 
-    from fewlabel.model import Model
+    from fewlabel.inference.model import Model
     from fewlabel.progress import Reporter
 
 
@@ -78,7 +78,7 @@ def check_out(out: Path, suffixes: tuple[str, ...], source: Path, *, overwrite: 
 
 def load(context: Context, folder: Path, device: str) -> "tuple[Model, torch.device, Reading]":
     from fewlabel.engine.hardware import Hardware
-    from fewlabel.model_folder import load_model
+    from fewlabel.inference.model_folder import load_model
 
     reading = options_from(context, Reading)
     return load_model(folder).with_stack(reading.stack), Hardware.choose(device).device, reading

@@ -21,8 +21,8 @@ from fewlabel.cli.common import (
     load,
     options_from,
 )
-from fewlabel.errors import counted
-from fewlabel.options import SuggestOptions
+from fewlabel.config import SuggestOptions
+from fewlabel.errors import format_count
 
 
 def suggest(
@@ -47,8 +47,8 @@ def suggest(
     It writes a table to fill in, and beside it a page that does so by key or click.
     """
     options, reporter = options_from(context, SuggestOptions), begin(quiet=quiet)
-    from fewlabel import suggestions
     from fewlabel.data.sources import find_images, find_labeled
+    from fewlabel.labeling import suggestions
 
     suggestions.check_destination(out, overwrite=overwrite)
     check_out(out, (".csv",), images, overwrite=overwrite)
@@ -58,6 +58,6 @@ def suggest(
     chosen = suggestions.suggest(loaded, entries, known, options, hardware, reporter)
     suggestions.write_suggestions(out, loaded, chosen, known, overwrite=overwrite)
     reporter.say(
-        f"Wrote {counted(len(chosen), 'image')} to {out}. Fill in its labels, "
+        f"Wrote {format_count(len(chosen), 'image')} to {out}. Fill in its labels, "
         f"or open {suggestions.page_beside(out)} in a browser."
     )

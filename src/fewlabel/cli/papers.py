@@ -21,7 +21,7 @@ from fewlabel.cli.common import (
     check_suffix,
     options_from,
 )
-from fewlabel.options import Experiment, ExperimentOptions, PresetName
+from fewlabel.config import Experiment, ExperimentOptions, PresetName
 
 Settings = Annotated[PresetName | None, Option(help="Exemplar-CNN: whose settings to use.")]
 
@@ -79,8 +79,8 @@ def preview(
 ) -> None:
     """Draw Exemplar-CNN's seed patches and transformed views."""
     check_suffix(out, ".png")
-    from fewlabel.papers.exemplar_presets import PRESETS
-    from fewlabel.papers.preview import preview
+    from fewlabel.papers.exemplar.presets import PRESETS
+    from fewlabel.papers.exemplar.preview import preview
 
     chosen = PRESETS[settings or "paper"].settings
     preview(

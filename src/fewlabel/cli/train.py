@@ -24,7 +24,7 @@ from fewlabel.cli.common import (
     begin,
     options_from,
 )
-from fewlabel.options import Flips, Method, Options
+from fewlabel.config import Flips, Method, Options
 
 Out = Annotated[Path, Option(metavar="MODEL", help="The model folder to write.")]
 Steps = Annotated[int | None, Option(metavar="N", help="Training steps, in place of --minutes.")]
@@ -83,7 +83,7 @@ def fit(
         options_from(context, Options),
         begin(quiet=quiet),
     )
-    from fewlabel import recipe
+    from fewlabel import fit as recipe
     from fewlabel.data.sources import find_training_data
     from fewlabel.report import report
 
@@ -126,7 +126,7 @@ def pretrain(
         options_from(context, Options),
         begin(quiet=quiet),
     )
-    from fewlabel import recipe
+    from fewlabel import fit as recipe
     from fewlabel.data.sources import find_images
 
     find = partial(find_images, images, purpose="train", reading=options)

@@ -19,10 +19,10 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from fewlabel.data.decoded import Block
-from fewlabel.data.images import Source, fingerprint
+from fewlabel.data.images import Source, hash_bytes
 from fewlabel.data.preprocessing import Decoding
 from fewlabel.errors import FewlabelError
-from fewlabel.outputs import cache_folder, staged
+from fewlabel.outputs import cache_folder, write_atomically
 
 _DEFAULT_GB = 2.0
 _SUFFIX = ".decoded"
@@ -41,7 +41,7 @@ class Cache:
         except ValueError as error:
             raise FewlabelError("FEWLABEL_CACHE_GB must be a number; 0 is no cache.") from error
         way = f"{decoding.size} {decoding.stack} {_decoder()}"
-        self._prefix = f"{fingerprint(way.encode()) % 2**63:x}"
+        self._prefix = f"{hash_bytes(way.encode()) % 2**63:x}"
         self._keys = np.full(len(sources), _NO_KEY, np.int64)
         if self._most_bytes > 0:
             settled = time.time_ns() - round(1e9 * _SETTLING_SECONDS)
@@ -79,7 +79,7 @@ class Cache:
                 if len(content) <= self._most_bytes:
                     self._make_room(len(content))
                     name = f"{self._prefix}-{uuid.uuid4().hex}{_SUFFIX}"
-                    with staged(self._folder / name) as draft:
+                    with write_atomically(self._folder / name) as draft:
                         draft.touch(mode=0o600)  # these are the user's images
                         draft.write_bytes(content)
 
@@ -94,7 +94,7 @@ class Cache:
 
 def _key(source: Source, settled: int) -> int:
     if not isinstance(source, str):
-        return fingerprint(source) if isinstance(source, bytes) else _NO_KEY
+        return hash_bytes(source) if isinstance(source, bytes) else _NO_KEY
     try:
         about = os.stat(source)
     except OSError:
@@ -112,5 +112,5 @@ def _key(source: Source, settled: int) -> int:
 def _decoder() -> str:
     """What changes when the pixels of an unchanged file may."""
     files = (Path(__file__).with_name(f"{name}.py") for name in ("decode", "planes", "tiff"))
-    code = fingerprint(b"".join(file.read_bytes() for file in files))
+    code = hash_bytes(b"".join(file.read_bytes() for file in files))
     return f"{code} {[*map(version, ('pillow', 'tifffile', 'imagecodecs'))]}"

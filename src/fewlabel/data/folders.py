@@ -8,7 +8,7 @@ from pathlib import Path
 from fewlabel.data.images import Entry, class_name
 from fewlabel.data.listing import Listing, Parts
 from fewlabel.data.splits import TEST, TRAIN, VALIDATION, Purpose, for_scoring, split_name
-from fewlabel.errors import counted, some
+from fewlabel.errors import format_count, format_list
 from fewlabel.progress import Reporter
 
 _UNLABELED = ("unlabeled", "unlabelled")
@@ -112,8 +112,8 @@ def _without_held_out(
             dropped[parts[: level + 1]] += 1
     if dropped:
         reporter.warn(
-            f"Left out {counted(dropped.total(), noun)} in "
-            f"{some(folder.joinpath(*parts) for parts in dropped)}: test and validation folders "
+            f"Left out {format_count(dropped.total(), noun)} in "
+            f"{format_list(folder.joinpath(*parts) for parts in dropped)}: test and validation folders "
             "are never trained on. To train on one, rename it, or give its own path."
         )
     return kept

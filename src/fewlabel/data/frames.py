@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from fewlabel.config import Reading
 from fewlabel.data.arrays import image_source, label_of
 from fewlabel.data.images import Entry, Source
 from fewlabel.data.listing import check_unpacked_size
 from fewlabel.data.records import Records, candidates
 from fewlabel.errors import FewlabelError
-from fewlabel.options import Reading
 
 
 def read_frame(frame: Any, reading: Reading, *, labeled: bool) -> list[Entry]:

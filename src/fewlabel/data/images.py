@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from fewlabel.errors import FewlabelError, counted
+from fewlabel.errors import FewlabelError, format_count
 
 Pixels = NDArray[Any]
 # Text is a file's path: a Path for each would take longer than reading it from the cache.
@@ -37,17 +37,17 @@ class Entry:
     split: str = ""
 
 
-def fingerprint(content: bytes | memoryview) -> int:
+def hash_bytes(content: bytes | memoryview) -> int:
     """A digest that fits an int64."""
     return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
 
 
-def same_pixels(entries: Sequence[Entry], fingerprints: np.ndarray) -> list[list[Entry]]:
+def find_duplicates(entries: Sequence[Entry], hashes: np.ndarray) -> list[list[Entry]]:
     """The sets of images with one fingerprint, first those whose labels differ."""
-    values, counts = np.unique(fingerprints, return_counts=True)
+    values, counts = np.unique(hashes, return_counts=True)
     sets: dict[int, list[Entry]] = {}
-    for row in np.flatnonzero(np.isin(fingerprints, values[counts > 1])).tolist():
-        sets.setdefault(fingerprints[row], []).append(entries[row])
+    for row in np.flatnonzero(np.isin(hashes, values[counts > 1])).tolist():
+        sets.setdefault(hashes[row], []).append(entries[row])
     return sorted(sets.values(), key=lambda copies: -len({e.label for e in copies} - {None}))
 
 
@@ -76,7 +76,7 @@ def spelled_two_ways(names: Iterable[str]) -> list[list[str]]:
     return [sorted(group) for group in spellings.values() if len(group) > 1]
 
 
-def sorted_classes(labels: Iterable[Label]) -> list[Label]:
+def sort_classes(labels: Iterable[Label]) -> list[Label]:
     """The distinct labels: text in natural order, numbers by size."""
     distinct = set(labels)
     names = [label for label in distinct if isinstance(label, str)]
@@ -92,8 +92,8 @@ def sorted_classes(labels: Iterable[Label]) -> list[Label]:
     return [*sorted(names, key=natural_key)]
 
 
-def no_labels(images: int) -> FewlabelError:
+def make_no_labels_error(images: int) -> FewlabelError:
     return FewlabelError(
-        f"Found {counted(images, 'image')}, but no labels. Give the folder that holds a folder "
+        f"Found {format_count(images, 'image')}, but no labels. Give the folder that holds a folder "
         "for each class, or a table with the columns path and label."
     )

@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
+from fewlabel.config import Options
 from fewlabel.data.decoded import Decoded
 from fewlabel.data.images import Entry, Pixels
 from fewlabel.data.planes import MOST_BANDS
 from fewlabel.errors import FewlabelError
-from fewlabel.options import Options
 
 _DEPTH_NAMES = {"uint8": "8-bit", "uint16": "16-bit", "float32": "floating-point"}
 _MARGIN = 7  # times the range; further outside it, an image is on another scale
@@ -59,12 +59,12 @@ class Preprocessing(Decoding):
         each = (image for _, pixels in images.blocks() for image in pixels)
         if bands == 3 and all((image == image[..., :1]).all() for image in each):
             bands = 1
-        rule = cls(size=way.size, stack=way.stack, bands=bands, dtype=dtype)
+        preprocessing = cls(size=way.size, stack=way.stack, bands=bands, dtype=dtype)
         if dtype == "uint8":
-            return rule
+            return preprocessing
         ends = [float(end) for _, pixels in images.blocks() for end in (pixels.min(), pixels.max())]
         low, high = min(0.0, *ends), max(ends)
-        return replace(rule, low=low, high=high if high > low else low + 1)
+        return replace(preprocessing, low=low, high=high if high > low else low + 1)
 
     def refusals(self, pixels: Pixels) -> dict[int, str]:
         """The rows of these decoded images that are of another kind or scale, and the reasons."""

@@ -13,10 +13,10 @@ import numpy as np
 from fewlabel.data.cache import Cache
 from fewlabel.data.decode import longer_side
 from fewlabel.data.decoded import Chunk, Decoded, empty_pixels
-from fewlabel.data.images import Entry, Pixels, fingerprint
+from fewlabel.data.images import Entry, Pixels, hash_bytes
 from fewlabel.data.preprocessing import Decoding, Preprocessing
 from fewlabel.data.workers import Workers
-from fewlabel.errors import FewlabelError, counted, some
+from fewlabel.errors import FewlabelError, format_count, format_list
 from fewlabel.progress import Reporter
 
 _LEAST_FOR_CACHE = 4
@@ -36,42 +36,42 @@ class ImageSet:
     failures: Failures
 
     @functools.cached_property
-    def fingerprints(self) -> np.ndarray:
+    def hashes(self) -> np.ndarray:
         """For each image a number, which is equal where the pixels are."""
-        return np.array([fingerprint(image.data) for image in self.pixels], np.int64)
+        return np.array([hash_bytes(image.data) for image in self.pixels], np.int64)
 
 
-def read_images(entries: Sequence[Entry], rule: Decoding, reporter: Reporter) -> ImageSet:
+def read_images(entries: Sequence[Entry], preprocessing: Decoding, reporter: Reporter) -> ImageSet:
     """Read all the images by `rule`; if that is no whole Preprocessing, by one that suits them."""
     decoded = Decoded(len(entries))
-    with reporter.bar("Reading") as show, Workers(rule) as workers:
-        for part in _parts(len(entries), rule):
-            for chunk in _chunks(entries, part, rule, workers):
+    with reporter.bar("Reading") as show, Workers(preprocessing) as workers:
+        for part in _parts(len(entries), preprocessing):
+            for chunk in _chunks(entries, part, preprocessing, workers):
                 decoded.put(chunk, part.start)
                 show(decoded.filled / len(entries))
     if len(decoded.errors) == len(entries):
         raise _none_readable({entries[row]: why for row, why in decoded.errors.items()})
-    if not isinstance(rule, Preprocessing):
-        rule = Preprocessing.common_to(entries, decoded, rule)
-    images = _conformed(entries, decoded, rule)
+    if not isinstance(preprocessing, Preprocessing):
+        preprocessing = Preprocessing.common_to(entries, decoded, preprocessing)
+    images = _conformed(entries, decoded, preprocessing)
     if not images.entries:
         raise _none_readable(images.failures)
     return images
 
 
 def read_in_parts(
-    entries: Sequence[Entry], rule: Preprocessing, reporter: Reporter
+    entries: Sequence[Entry], preprocessing: Preprocessing, reporter: Reporter
 ) -> Iterator[ImageSet]:
     """Read the images a part at a time, so that memory does not grow with their number."""
     failures: Failures = {}
     usable = 0
-    with reporter.bar("Reading") as show, Workers(rule) as workers:
-        for part in _parts(len(entries), rule):
+    with reporter.bar("Reading") as show, Workers(preprocessing) as workers:
+        for part in _parts(len(entries), preprocessing):
             decoded = Decoded(len(entries[part]))
-            for chunk in _chunks(entries, part, rule, workers):
+            for chunk in _chunks(entries, part, preprocessing, workers):
                 decoded.put(chunk)
                 show((part.start + decoded.filled) / len(entries))
-            yield (images := _conformed(entries[part], decoded, rule))
+            yield (images := _conformed(entries[part], decoded, preprocessing))
             failures |= images.failures
             usable += len(images.entries)
     if not usable:
@@ -85,31 +85,35 @@ def typical_side(entries: Sequence[Entry], stack: str | None) -> int:
     return int(np.median(sides or 0))
 
 
-def describe(failures: Failures) -> str:
+def describe_failures(failures: Failures) -> str:
     lines = (f"{entry.name}: {reason}" for entry, reason in failures.items())
-    listed = some(lines, most=20, separator="\n  ")
-    return f"{counted(len(failures), 'image')} could not be used:\n  {listed}"
+    listed = format_list(lines, most=20, separator="\n  ")
+    return f"{format_count(len(failures), 'image')} could not be used:\n  {listed}"
 
 
 def _none_readable(failures: Failures) -> FewlabelError:
-    return FewlabelError(f"No image is left, since {describe(failures)}\nRepair or convert them.")
+    return FewlabelError(
+        f"No image is left, since {describe_failures(failures)}\nRepair or convert them."
+    )
 
 
-def _conformed(entries: Sequence[Entry], decoded: Decoded, rule: Preprocessing) -> ImageSet:
+def _conformed(
+    entries: Sequence[Entry], decoded: Decoded, preprocessing: Preprocessing
+) -> ImageSet:
     errors = dict(decoded.errors)
     for rows, pixels in decoded.blocks():
-        errors |= {int(rows[place]): why for place, why in rule.refusals(pixels).items()}
+        errors |= {int(rows[place]): why for place, why in preprocessing.refusals(pixels).items()}
     usable = np.ones(len(entries), bool)
     usable[[*errors]] = False
-    conformed = None if errors else decoded.whole(rule.dtype, rule.bands)
+    conformed = None if errors else decoded.whole(preprocessing.dtype, preprocessing.bands)
     if conformed is None:
-        shape = (int(usable.sum()), rule.size, rule.size, rule.bands)
-        conformed, places = empty_pixels(shape, rule.dtype), usable.cumsum() - 1
+        shape = (int(usable.sum()), preprocessing.size, preprocessing.size, preprocessing.bands)
+        conformed, places = empty_pixels(shape, preprocessing.dtype), usable.cumsum() - 1
         for rows, pixels in decoded.blocks():
             if (kept := usable[rows]).any():
-                conformed[places[rows[kept]]] = rule.conform(pixels[kept])
+                conformed[places[rows[kept]]] = preprocessing.conform(pixels[kept])
     failures = {entries[row]: errors[row] for row in sorted(errors)}
-    return ImageSet(conformed, [*compress(entries, usable.tolist())], rule, failures)
+    return ImageSet(conformed, [*compress(entries, usable.tolist())], preprocessing, failures)
 
 
 def _parts(count: int, way: Decoding) -> list[slice]:

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
+from fewlabel.config import Reading
 from fewlabel.data.arrays import image_source, label_of
 from fewlabel.data.images import Entry, Label, class_name, spelled_two_ways
 from fewlabel.data.listing import ARCHIVE_SUFFIXES
 from fewlabel.data.splits import split_name
-from fewlabel.errors import FewlabelError, some
-from fewlabel.options import Reading
+from fewlabel.errors import FewlabelError, format_list
 
 # Headers, without capitals, spaces or punctuation. fewlabel's own comes first, and wins.
 _HEADERS = {
@@ -104,7 +104,7 @@ class Records:
             )
         else:
             wanted = getattr(reading, f"{role}_column")
-            problem = f"none of the columns ({some(self.header, most=10)}) is "
+            problem = f"none of the columns ({format_list(self.header, most=10)}) is "
             problem += repr(wanted) if wanted else f"the {role}"
         raise FewlabelError(
             f"{self.name}: {problem}. Pick one with --{role}-column NAME "
@@ -119,7 +119,7 @@ class Records:
         ]
         if missing:
             raise FewlabelError(
-                f"{self.name} lists files that do not exist: {some(missing)}. "
+                f"{self.name} lists files that do not exist: {format_list(missing)}. "
                 f"Paths are absolute, or relative to {self.folder.absolute()}."
             )
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from fewlabel.config import DEFAULT_READING, Reading
 from fewlabel.data.arrays import ARRAY_SUFFIXES, images_of, read_array_file, with_values
 from fewlabel.data.folders import classes_in, images_in, shards_in
 from fewlabel.data.frames import example, read_dataset, read_frame, read_parquet
@@ -17,8 +18,7 @@ from fewlabel.data.listing import ARCHIVE_SUFFIXES, IMAGE_SUFFIXES, list_files
 from fewlabel.data.records import holding_file
 from fewlabel.data.splits import TEST, VALIDATION, Purpose, for_scoring
 from fewlabel.data.tables import TABLE_SUFFIXES, read_table
-from fewlabel.errors import FewlabelError, counted, some
-from fewlabel.options import AS_USUAL, Reading
+from fewlabel.errors import FewlabelError, format_count, format_list
 from fewlabel.progress import QUIET, Reporter
 
 # A path (image, folder, archive, table, array file), an array, a PIL image, a list of these,
@@ -27,14 +27,21 @@ Images = Any
 
 
 def find_images(
-    images: Images, reporter: Reporter, purpose: Purpose | None = None, reading: Reading = AS_USUAL
+    images: Images,
+    reporter: Reporter,
+    purpose: Purpose | None = None,
+    reading: Reading = DEFAULT_READING,
 ) -> list[Entry]:
     """The images, without labels."""
     return _Search(reporter, purpose, reading, labeled=False).find(images)
 
 
 def find_labeled(
-    images: Images, labels: Any, purpose: Purpose, reporter: Reporter, reading: Reading = AS_USUAL
+    images: Images,
+    labels: Any,
+    purpose: Purpose,
+    reporter: Reporter,
+    reading: Reading = DEFAULT_READING,
 ) -> list[Entry]:
     """The images with `labels`, or if that is None, with those of their folders or tables."""
     if labels is not None:
@@ -47,7 +54,7 @@ def find_training_data(
     labels: Any,
     unlabeled: Images,
     reporter: Reporter,
-    reading: Reading = AS_USUAL,
+    reading: Reading = DEFAULT_READING,
     groups: Any = None,
 ) -> list[Entry]:
     """The labeled images, and then the `unlabeled` ones, if that is not None."""
@@ -59,7 +66,7 @@ def find_training_data(
     return entries
 
 
-def without_repeats(entries: list[Entry]) -> list[Entry]:
+def drop_repeats(entries: list[Entry]) -> list[Entry]:
     """Keep each file once, with its label if any mention of it has one."""
     kept: dict[object, Entry] = {}
     for entry in entries:
@@ -125,7 +132,7 @@ class _Search:
         kept = [entry for entry in entries if entry.split not in held_out]
         if len(kept) < len(entries):
             self.reporter.warn(
-                f"Left out {counted(len(entries) - len(kept), 'row')} whose split is test or "
+                f"Left out {format_count(len(entries) - len(kept), 'row')} whose split is test or "
                 "validation: those are never trained on."
             )
         return kept
@@ -160,7 +167,7 @@ class _Search:
 
     def _inside(self, root: Path) -> list[Entry]:
         listing = list_files(root)
-        others = some("/".join(parts) for parts in listing.others)
+        others = format_list("/".join(parts) for parts in listing.others)
         if not listing.images:
             if shards := shards_in(listing, self.purpose, self.reporter):
                 return [entry for shard in shards for entry in self._at(shard)]
@@ -169,7 +176,7 @@ class _Search:
                 f"for files that end in {', '.join(IMAGE_SUFFIXES)}."
             )
         if others:
-            count = counted(len(listing.others), "file")
+            count = format_count(len(listing.others), "file")
             self.reporter.say(f"Left out {count} in {root} with no image's ending: {others}.")
         if self.labeled and self.purpose:
             return classes_in(listing, self.purpose, self.reporter)

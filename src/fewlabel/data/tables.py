@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
+from fewlabel.config import DEFAULT_READING, Reading
 from fewlabel.data.images import Entry
 from fewlabel.data.listing import IMAGE_SUFFIXES, check_unpacked_size, zipped_size
 from fewlabel.data.records import Records, candidates
 from fewlabel.errors import FewlabelError
-from fewlabel.options import AS_USUAL, Reading
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 
@@ -25,7 +25,7 @@ _LATER_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, IMAGE_SUFFIXES))})\b", 
 Row = list[str]
 
 
-def read_table(table: Path, reading: Reading = AS_USUAL, *, labeled: bool) -> list[Entry]:
+def read_table(table: Path, reading: Reading = DEFAULT_READING, *, labeled: bool) -> list[Entry]:
     """The images that `table` lists. Its labels are read only if `labeled`."""
     is_workbook = table.suffix.lower() == ".xlsx"
     rows, header_at = _with_header(table, (_sheets if is_workbook else _splittings)(table), reading)
@@ -46,14 +46,14 @@ def read_table(table: Path, reading: Reading = AS_USUAL, *, labeled: bool) -> li
 def check_replaceable(table: Path, *, predictions: bool) -> None:
     """Refuse to write over a table with labels, unless they are `predictions` of fewlabel's."""
     try:
-        rows, place = _with_header(table, _splittings(table), AS_USUAL)
+        rows, place = _with_header(table, _splittings(table), DEFAULT_READING)
     except FewlabelError as error:
         if isinstance(error.__cause__, UnicodeDecodeError):
             raise FewlabelError(f"{table} may hold labels. Choose another name.") from error
         return
     if predictions and "confidence" in rows[place]:
         return
-    columns = candidates(rows[place], "label", AS_USUAL)
+    columns = candidates(rows[place], "label", DEFAULT_READING)
     if any(any(row[column : column + 1]) for row in rows[place + 1 :] for column in columns):
         raise FewlabelError(f"{table} holds labels, so it is never replaced. Choose another name.")
 
@@ -69,7 +69,7 @@ def write_table(table: Path, header: Sequence[str], rows: Iterable[Sequence[str]
         )
 
 
-def paths_for(table: Path, names: Iterable[str]) -> list[str]:
+def format_paths(table: Path, names: Iterable[str]) -> list[str]:
     """Paths as `table` gives them: relative for images in or below its folder, else absolute."""
     inside, here = os.path.join(table.absolute().parent, ""), str(Path.cwd())
     return [os.path.join(here, name).removeprefix(inside) for name in names]

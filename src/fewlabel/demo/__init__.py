@@ -4,11 +4,11 @@ from importlib import resources
 
 import numpy as np
 
-from fewlabel import recipe
+from fewlabel import fit as recipe
+from fewlabel.config import Options
 from fewlabel.data.sources import find_labeled, find_training_data
 from fewlabel.engine.hardware import Hardware
-from fewlabel.evaluation import Evaluation, evaluate
-from fewlabel.options import Options
+from fewlabel.inference.evaluation import Evaluation, evaluate
 from fewlabel.progress import Reporter
 
 _LABELS_A_CLASS = 25

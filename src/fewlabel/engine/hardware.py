@@ -7,7 +7,7 @@ from typing import Self
 
 import torch
 
-from fewlabel.engine.team import ALONE, Team
+from fewlabel.engine.distributed import SINGLE_PROCESS, ProcessGroup
 from fewlabel.errors import FewlabelError
 
 
@@ -19,19 +19,21 @@ class Hardware:
     bfloat16: bool = False
 
     @classmethod
-    def choose(cls, name: str = "auto", team: Team = ALONE) -> Self:
+    def choose(cls, name: str = "auto", process_group: ProcessGroup = SINGLE_PROCESS) -> Self:
         """`auto` takes CUDA, then MPS, then the CPU. bfloat16 is used only where it is native."""
         gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
         usable = ["cuda", *gpus] if gpus and torch.cuda.is_available() else []
         usable += (
-            ["mps", "cpu"] if torch.backends.mps.is_available() and team.size == 1 else ["cpu"]
+            ["mps", "cpu"]
+            if torch.backends.mps.is_available() and process_group.size == 1
+            else ["cpu"]
         )
         if name not in ("auto", *usable):
             raise FewlabelError(f"There is no device {name!r} here. Use {', '.join(usable)}.")
         device = torch.device(usable[0] if name == "auto" else name)
         if device.type == "cuda":
-            if team.size > 1 and device.index is None:
-                return cls.choose(f"cuda:{team.rank_on_machine}", team)
+            if process_group.size > 1 and device.index is None:
+                return cls.choose(f"cuda:{process_group.local_rank}", process_group)
             return cls(device, torch.cuda.get_device_capability(device) >= (8, 0))
         return cls(device, device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
 

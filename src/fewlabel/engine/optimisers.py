@@ -28,18 +28,18 @@ class Muon(Optimizer):
                 velocity = state["velocity"].mul_(group["momentum"]).add_(filters.grad)
                 # With channels last, this is a matrix without a copy.
                 update = filters.grad.add(velocity, alpha=group["momentum"]).permute(0, 2, 3, 1)
-                update = orthogonalised(update.flatten(1)).reshape(update.shape)
+                update = orthogonalise(update.flatten(1)).reshape(update.shape)
                 filters.mul_(len(filters) ** 0.5 / filters.norm())
                 filters.sub_(update.permute(0, 3, 1, 2), alpha=group["lr"])
 
 
-def orthogonalised(matrix: Tensor, iterations: int = 3) -> Tensor:
+def orthogonalise(matrix: Tensor, iterations: int = 3) -> Tensor:
     """The matrix with its singular values brought towards 1, by Newton-Schulz iteration.
 
     The iteration runs on the small Gram matrix, so the wide one is multiplied only twice.
     """
     if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T, iterations).T
+        return orthogonalise(matrix.T, iterations).T
     matrix = matrix / (matrix.norm() + 1e-7)
     gram = matrix @ matrix.T
     factors = []
@@ -52,7 +52,7 @@ def orthogonalised(matrix: Tensor, iterations: int = 3) -> Tensor:
     return torch.linalg.multi_dot([*reversed(factors), matrix.to(gram.dtype)])
 
 
-def muon_and_adam(module: nn.Module, muon_rate: float, adam_rate: float) -> list[Optimizer]:
+def build_muon_and_adam(module: nn.Module, muon_rate: float, adam_rate: float) -> list[Optimizer]:
     """Muon for the convolutions that batch normalisation follows, and Adam for the rest."""
     filters: list[Tensor] = []
     latest = None
@@ -67,6 +67,6 @@ def muon_and_adam(module: nn.Module, muon_rate: float, adam_rate: float) -> list
     return [Muon(filters, muon_rate), adam] if filters else [adam]
 
 
-def momentum_sgd(module: nn.Module, rate: float, weight_decay: float) -> list[Optimizer]:
+def build_sgd(module: nn.Module, rate: float, weight_decay: float) -> list[Optimizer]:
     """Both papers' optimiser."""
     return [SGD(module.parameters(), rate, momentum=0.9, weight_decay=weight_decay, fused=True)]

@@ -1,12 +1,12 @@
 """Both papers' experiments, and their methods for use on any data. See docs/papers.md."""
 
-from fewlabel.methods.svm import LinearSVM
+from fewlabel.augment import Transformations
+from fewlabel.papers.disturb.training import DisturbSettings
 from fewlabel.papers.estimators import DisturbLabelCNN, ExemplarCNN
-from fewlabel.papers.preview import preview
+from fewlabel.papers.exemplar.preview import preview
+from fewlabel.papers.exemplar.svm import LinearSVM
+from fewlabel.papers.exemplar.training import ExemplarSettings
 from fewlabel.papers.reproduce import reproduce
-from fewlabel.recipe.disturb import DisturbSettings
-from fewlabel.recipe.exemplar import ExemplarSettings
-from fewlabel.views import Transformations
 
 __all__ = [
     "DisturbLabelCNN",

@@ -9,21 +9,21 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from torch import nn
 
-from fewlabel.data.benchmarks import Split
+from fewlabel.config import RunOptions
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.data.sources import Images, find_images, find_labeled
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware
-from fewlabel.engine.loop import Trainer
-from fewlabel.model import apply
-from fewlabel.nets.pyramid import Pyramid
-from fewlabel.options import RunOptions
-from fewlabel.papers.disturb_presets import CIFAR10
+from fewlabel.engine.trainer import Trainer
+from fewlabel.fit.intake import read_for_training
+from fewlabel.fit.labels import Labels
+from fewlabel.inference.model import apply
+from fewlabel.papers.datasets import Split
+from fewlabel.papers.disturb.presets import CIFAR10
+from fewlabel.papers.disturb.training import DisturbSettings, train_disturbed
+from fewlabel.papers.exemplar.pyramid import Pyramid
+from fewlabel.papers.exemplar.training import ExemplarSettings, train_exemplar
 from fewlabel.progress import Reporter
-from fewlabel.recipe.disturb import DisturbSettings, train_disturbed
-from fewlabel.recipe.exemplar import ExemplarSettings, train_exemplar
-from fewlabel.recipe.intake import read_for_training
-from fewlabel.recipe.labels import Labels
 
 
 class _PaperEstimator(BaseEstimator):

@@ -10,19 +10,21 @@ from typing import Any
 
 import torch
 
-from fewlabel.data.benchmarks import read_benchmark
+from fewlabel.config import Experiment, ExperimentOptions
+from fewlabel.engine.checkpoint import open_checkpointer
 from fewlabel.engine.hardware import Hardware
-from fewlabel.engine.journal import journal_for
-from fewlabel.engine.loop import Trainer
-from fewlabel.errors import FewlabelError, counted
-from fewlabel.model_folder import check_destination
-from fewlabel.options import Experiment, ExperimentOptions
+from fewlabel.engine.trainer import Trainer
+from fewlabel.errors import FewlabelError, format_count
+from fewlabel.inference.model_folder import check_destination
 from fewlabel.outputs import check_folder
-from fewlabel.papers import disturb, disturb_presets, exemplar
+from fewlabel.papers import results
+from fewlabel.papers.datasets import read_benchmark
+from fewlabel.papers.disturb import experiments as disturb
+from fewlabel.papers.disturb import presets as disturb_presets
+from fewlabel.papers.exemplar import experiments as exemplar
+from fewlabel.papers.results import Result
 from fewlabel.papers.study import Study
 from fewlabel.progress import Reporter
-from fewlabel.report import results
-from fewlabel.report.results import Result
 
 _SECONDS_TO_FINISH = 2.0
 
@@ -71,18 +73,24 @@ def run(
         raise FewlabelError(f"--init lies inside {out}. Choose another folder for these results.")
     hardware = Hardware.choose(options.device)
     experiment, size = _EXPERIMENTS[options.experiment]
-    with journal_for(out, options, started, reporter) as journal:
+    with open_checkpointer(out, options, started, reporter) as checkpointer:
         data = read_benchmark(folder, size, reporter, options.stack)
-        started = journal.begin(data=data.arrays())
-        trainer = Trainer(hardware=hardware, seed=options.seed, reporter=reporter, journal=journal)
+        started = checkpointer.begin(data=data.arrays())
+        trainer = Trainer(
+            hardware=hardware, seed=options.seed, reporter=reporter, checkpointer=checkpointer
+        )
         deadline = options.minutes and started + 60 * options.minutes - _SECONDS_TO_FINISH
         study = Study(
-            data=data, options=options, trainer=trainer, journal=journal, deadline=deadline
+            data=data,
+            options=options,
+            trainer=trainer,
+            checkpointer=checkpointer,
+            deadline=deadline,
         )
         result = experiment(study)
         facts = {
             "experiment": options.experiment,
-            "hardware": f"{hardware}, {counted(torch.get_num_threads(), 'thread')}",
+            "hardware": f"{hardware}, {format_count(torch.get_num_threads(), 'thread')}",
             "minutes": round((time.monotonic() - started) / 60, 1),
         }
         method = f"{result.method} It took {facts['minutes']} minutes on {facts['hardware']}."

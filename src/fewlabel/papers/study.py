@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from fewlabel.data.benchmarks import Benchmark, Split
+from fewlabel.config import ExperimentOptions
 from fewlabel.engine.budget import Budget
-from fewlabel.engine.journal import Arrays, Journal
-from fewlabel.engine.loop import Trainer
-from fewlabel.options import ExperimentOptions
-from fewlabel.report.results import Row
+from fewlabel.engine.checkpoint import Arrays, Checkpointer
+from fewlabel.engine.trainer import Trainer
+from fewlabel.papers.datasets import Benchmark, Split
+from fewlabel.papers.results import Row
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +20,7 @@ class Study:
     data: Benchmark
     options: ExperimentOptions
     trainer: Trainer
-    journal: Journal
+    checkpointer: Checkpointer
     deadline: float | None
 
     @property
@@ -60,7 +60,7 @@ class Study:
             return {**compute(trainer), "seconds": time.monotonic() - started}
 
         trainer = replace(self.trainer, seed=self.trainer.seed + repeat)
-        return self.journal.remember(f"{name}/{repeat}", timed)
+        return self.checkpointer.compute_once(f"{name}/{repeat}", timed)
 
 
 def mean_and_spread(name: str, values: Any) -> Row:

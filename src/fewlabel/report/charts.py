@@ -5,7 +5,7 @@ import colorsys
 import numpy as np
 import torch
 
-from fewlabel.methods.neighbours import directions
+from fewlabel.models.neighbours import whiten
 
 _LEAST_FOR_MAP = 12
 
@@ -27,7 +27,7 @@ def line(points: list[tuple[int, float]]) -> str:
 
 def map_of(features: torch.Tensor) -> np.ndarray:
     """A place for each row, near those of similar rows: t-SNE. None for a handful of rows."""
-    points = directions(features).numpy()
+    points = whiten(features).numpy()
     if len(points) < _LEAST_FOR_MAP or not np.ptp(points, axis=0).any():
         return np.empty((0, 2))
     from sklearn.manifold import TSNE

@@ -6,7 +6,7 @@ from typing import Any
 import jinja2
 
 
-def rendered(template: str, **values: Any) -> str:
+def render_page(template: str, **values: Any) -> str:
     pages = jinja2.Environment(loader=jinja2.PackageLoader("fewlabel.report", "."), autoescape=True)
     pages.filters |= {"percent": "{:.1%}".format, "commas": "{:,}".format}
     return pages.get_template(template).render(**values)

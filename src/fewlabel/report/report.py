@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewlabel.data.images import same_pixels
+from fewlabel.data.images import find_duplicates
 from fewlabel.errors import FewlabelError
-from fewlabel.estimate import TOO_FEW, wilson
-from fewlabel.evaluation import Checked, Evaluation
-from fewlabel.methods.calibration import TYPICAL_SCALE
-from fewlabel.model import Model, Outputs
-from fewlabel.outputs import check_file, staged
-from fewlabel.recipe.findings import Findings
+from fewlabel.fit.calibration import TYPICAL_SCALE
+from fewlabel.fit.findings import Findings
+from fewlabel.inference.estimate import TOO_FEW, compute_wilson_interval
+from fewlabel.inference.evaluation import Checked, Evaluation
+from fewlabel.inference.model import Model, Outputs
+from fewlabel.outputs import check_file, write_atomically
 from fewlabel.report import charts
-from fewlabel.report.pages import rendered, write_page
-from fewlabel.report.thumbnails import data_urls, thumbnails
+from fewlabel.report.pages import render_page, write_page
+from fewlabel.report.thumbnails import encode_data_urls, thumbnails
 
 _SUSPECTS, _THUMBNAIL = 75, 128
 _MOST_LISTED = 200
@@ -51,12 +51,12 @@ def write_metrics(file: Path, findings: Findings) -> None:
         for stage, points in findings.curves.items()
         for step, loss in points
     )
-    with staged(file) as draft:
+    with write_atomically(file) as draft:
         draft.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
 def write_fit_report(file: Path, model: Model, findings: Findings) -> None:
-    learned, rule = findings.learned, model.preprocessing
+    learned, preprocessing = findings.learned, model.preprocessing
     labels, teacher, estimate = learned.labels, learned.teacher, model.estimate
     own = learned.features[: len(labels.images)]
     # The network has learned these labels, so its own view counts only where none was held out.
@@ -71,7 +71,11 @@ def write_fit_report(file: Path, model: Model, findings: Findings) -> None:
     np.add.at(confusion, (labels.indices[held_out], logits.argmax(dim=1).numpy()[held_out]), 1)
 
     views = findings.examples.transpose(0, 1, 3, 4, 2)
-    views = (255 * views).clip(0, 255).round().astype(np.uint8) if rule.dtype == "uint8" else views
+    views = (
+        (255 * views).clip(0, 255).round().astype(np.uint8)
+        if preprocessing.dtype == "uint8"
+        else views
+    )
     labeled = sum(entry.label is not None for entry in findings.entries)
     steps = model.settings["pretraining_steps"] + model.settings["label_steps"]
     _write(
@@ -81,14 +85,16 @@ def write_fit_report(file: Path, model: Model, findings: Findings) -> None:
         checked=checked,
         confusion=confusion if estimate else None,
         mapped=_mapped(learned.features, labels.indices, steps // _STEPS_A_POINT),
-        copies=same_pixels(findings.entries, findings.fingerprints),
+        copies=find_duplicates(findings.entries, findings.hashes),
         left_out=findings.left_out,
         title="Training report",
         score=estimate,
         remark=estimate.basis if estimate else TOO_FEW,
         facts=f"{labeled:,} labeled and {len(findings.entries) - labeled:,} unlabeled images",
         views=findings.views,
-        examples=np.reshape(data_urls([*np.concatenate([*views])]), views.shape[:2]).tolist(),
+        examples=np.reshape(
+            encode_data_urls([*np.concatenate([*views])]), views.shape[:2]
+        ).tolist(),
         curves={stage: (charts.line(p), p) for stage, p in findings.curves.items() if len(p) > 1},
     )
 
@@ -97,7 +103,7 @@ def write_test_report(
     file: Path, model: Model, scores: Evaluation, outputs: Outputs, checked: Checked
 ) -> None:
     """`outputs` has the embeddings of the images that `scores` is of."""
-    low, high = wilson(scores.accuracy, scores.images)
+    low, high = compute_wilson_interval(scores.accuracy, scores.images)
     overlap = f" It was trained on {scores.overlap:,} of them, which flatters it."
     _write(
         file,
@@ -106,7 +112,7 @@ def write_test_report(
         checked=checked,
         confusion=np.array(scores.confusion),
         mapped=_mapped(torch.from_numpy(outputs.values), checked.truth, _MOST_ON_MAP),
-        copies=same_pixels(outputs.entries, outputs.fingerprints),
+        copies=find_duplicates(outputs.entries, outputs.hashes),
         left_out=scores.left_out,
         title="Test report",
         score=vars(scores) | {"low": low, "high": high},
@@ -126,11 +132,11 @@ def _write(
     **values: Any,
 ) -> None:
     cells = [] if confusion is None else np.c_[np.argwhere(confusion), confusion[confusion > 0]]
-    page = rendered(
+    page = render_page(
         "report.html",
         classes=classes,
         colours=charts.colours(len(classes)),
-        rule=model.preprocessing,
+        preprocessing=model.preprocessing,
         totals=[] if confusion is None else confusion.sum(axis=1).tolist(),
         right=[] if confusion is None else confusion.diagonal().tolist(),
         cells=np.array(cells).tolist(),
@@ -139,7 +145,7 @@ def _write(
         most_listed=_MOST_LISTED,
         **values,
     )
-    with staged(file) as draft:
+    with write_atomically(file) as draft:
         write_page(draft, page)
 
 

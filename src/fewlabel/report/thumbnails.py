@@ -16,10 +16,10 @@ _DARKEST, _BRIGHTEST = 0.1, 99.9  # percentiles
 
 def thumbnails(entries: Sequence[Entry], side: int, stack: str | None) -> list[str]:
     """Each image as a data URL, in its own proportions, and no larger than `side`."""
-    return data_urls([_shrunk(entry, side, stack) for entry in entries])
+    return encode_data_urls([_shrunk(entry, side, stack) for entry in entries])
 
 
-def data_urls(images: Sequence[Pixels]) -> list[str]:
+def encode_data_urls(images: Sequence[Pixels]) -> list[str]:
     """Those that are not 8-bit grey or RGB share one contrast, so a dim one still looks dim."""
     shown = [_in_three_bands(image) for image in images]
     if any(image.dtype != np.uint8 or image.shape[2] not in (1, 3) for image in images):

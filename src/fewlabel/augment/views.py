@@ -1,0 +1,88 @@
+"""The augmentation engine: whole images in, a batch of views out."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewlabel.augment import colour, geometry
+from fewlabel.augment.pixels import scale_pixels, take, to_device
+from fewlabel.augment.transformations import Floats, Transformations
+from fewlabel.augment.windows import Windows
+from fewlabel.data.preprocessing import Preprocessing
+
+# Pixels that one CPU thread takes through all the stages while they stay in its cache.
+_PIXELS_IN_CACHE = 2**16
+_SAMPLE_VALUES = 2**20
+
+
+@dataclass(frozen=True)
+class Views:
+    """Cuts transformed views of `size` pixels from `pixels`, (images, side, side, bands).
+
+    A view is a function of its window and of a row of uniform random numbers, so it can be made
+    again and need never be stored. The few numbers that describe it are worked out in NumPy, and
+    are the same for every device; the pixels are worked on where they lie.
+    """
+
+    pixels: Tensor
+    preprocessing: Preprocessing
+    augmentations: Transformations
+    size: int
+
+    @property
+    def random_numbers(self) -> int:
+        """How many random numbers a view takes."""
+        return geometry.RANDOM_NUMBERS + colour.RANDOM_NUMBERS + 2 * self.preprocessing.bands
+
+    def sample(self) -> Tensor:
+        """Unchanged images from all over the set, for statistics."""
+        stride = 1 + self.pixels.numel() // _SAMPLE_VALUES
+        return scale_pixels(self.pixels[::stride], self.preprocessing)
+
+    def draw(self, windows: Windows, rng: np.random.Generator) -> Tensor:
+        """A fresh view of each window."""
+        return self.cut(windows, rng.random((len(windows), self.random_numbers)))
+
+    def cut(self, windows: Windows, uniform: Floats) -> Tensor:
+        """The views, (windows, bands, size, size), that these random numbers stand for."""
+        geometry_u, colour_u = np.split(uniform, [geometry.RANDOM_NUMBERS], axis=1)
+        maps = geometry.affine_maps(self.augmentations, windows, geometry_u)
+        source_sizes = geometry.source_sizes(maps, self.preprocessing.size, self.size)
+        matrix, offset = colour.colour_maps(self.augmentations, self._colours, colour_u)
+        # The scaling to 0..1 rides along in the colour matrix.
+        matrix = matrix / (self.preprocessing.high - self.preprocessing.low)
+        offset = offset - matrix.sum(axis=2, keepdims=True) * self.preprocessing.low
+        curves = colour.tone_curves(self.augmentations, colour_u)
+
+        # Views with one source size are made together, so the work is sorted by it.
+        order, device = np.argsort(source_sizes, kind="stable"), self.pixels.device
+        numbers = [to_device(each[order], device) for each in (maps, offset, matrix, curves)]
+        views = torch.empty(len(windows), self.preprocessing.bands, self.size**2, device=device)
+        # Pixel positions need more digits than the bfloat16 that the caller may be training in.
+        with torch.autocast(device.type, enabled=False):
+            for source_size, rows in self._parts(source_sizes[order]):
+                its_maps, its_offset, its_matrix, its_curves = (each[rows] for each in numbers)
+                pixels = take(self.pixels, windows.images[order[rows]])
+                warped = geometry.warp(pixels, its_maps, source_size, self.size).flatten(2)
+                torch.baddbmm(its_offset, its_matrix, warped, out=views[rows])
+                if self.preprocessing.bands == 3 and self.augmentations.changes_tone:
+                    colour.change_tone(views[rows], its_curves)
+        return take(views, np.argsort(order)).unflatten(2, (self.size, self.size))
+
+    @cached_property
+    def _colours(self) -> colour.PrincipalColours:
+        return colour.PrincipalColours.of(self.sample())
+
+    def _parts(self, source_sizes: np.ndarray) -> Iterator[tuple[int, slice]]:
+        """Runs of one source size; on a CPU, short enough to stay in its cache."""
+        at_a_time = 1 + _PIXELS_IN_CACHE * torch.get_num_threads() // self.size**2
+        for size, first, count in zip(
+            *np.unique(source_sizes, True, return_counts=True), strict=True
+        ):
+            step = at_a_time if self.pixels.is_cpu else count
+            for start in range(first, first + count, step):
+                yield int(size), slice(start, min(start + step, first + count))

@@ -1,0 +1,1 @@
+"""The trained model: loading, saving, applying, scoring and exporting it."""

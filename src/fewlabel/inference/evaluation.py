@@ -1,0 +1,189 @@
+"""Score a classifier against labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress, zip_longest
+
+import numpy as np
+import torch
+
+from fewlabel.data.images import Entry, make_no_labels_error, sort_classes, spelling_key
+from fewlabel.data.reader import describe_failures
+from fewlabel.errors import format_count, format_list
+from fewlabel.inference.model import Model, Outputs
+from fewlabel.inference.thresholds import (
+    OperatingPoint,
+    average_precision,
+    operating_point,
+    probability,
+)
+from fewlabel.progress import Reporter
+
+
+@dataclass(frozen=True)
+class ClassScore:
+    """`precision` is None for a class never predicted, and the others for one with no images.
+
+    `at_recall` has the threshold for the recall that was asked for.
+    """
+
+    images: int
+    recall: float | None
+    precision: float | None
+    average_precision: float | None = None
+    at_recall: OperatingPoint | None = None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Shares are from 0 to 1.
+
+    `confusion[i][j]` counts the images of `classes[i]` that were taken for `classes[j]`.
+    `new_classes`, which the model does not know, come last, and their images count as wrong.
+    `overlap` counts the images whose pixels the model was trained on with a label, and
+    `unlabeled_overlap` those that it saw without one.
+    """
+
+    images: int
+    accuracy: float
+    balanced_accuracy: float
+    per_class: dict[str, ClassScore]
+    classes: list[str]
+    confusion: list[list[int]]
+    new_classes: list[str]
+    left_out: dict[str, str]
+    overlap: int
+    unlabeled_overlap: int
+    accuracy_without_overlap: float | None
+
+    def __str__(self) -> str:
+        lines = [
+            f"Accuracy {_percent(self.accuracy)} on {format_count(self.images, 'image')}; "
+            f"balanced accuracy {_percent(self.balanced_accuracy)}"
+        ]
+        if self.overlap:
+            lines.append(
+                f"Overlap: it was trained on {self.overlap:,} of them; "
+                f"accuracy on the rest {_percent(self.accuracy_without_overlap)}"
+            )
+        if self.unlabeled_overlap:
+            lines.append(f"Overlap: it saw {self.unlabeled_overlap:,} of them without a label")
+        table = [["class", "images", "recall", "precision", "average precision"]]
+        if any(score.at_recall for score in self.per_class.values()):
+            table[0] += ["threshold", "its recall", "its precision"]
+        for name, score in self.per_class.items():
+            shares = (score.recall, score.precision, score.average_precision)
+            table.append([name, f"{score.images:,}", *map(_percent, shares)])
+            if point := score.at_recall:
+                table[-1] += [
+                    f"{point.threshold:g}",
+                    *map(_percent, (point.recall, point.precision)),
+                ]
+        first, *widths = (max(map(len, column)) for column in zip_longest(*table, fillvalue=""))
+        rows = ("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in table)
+        return "\n".join([*lines, "", *rows])
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+@dataclass(frozen=True)
+class Checked:
+    """Labeled images, the place of each one's class, and the probabilities of the classes."""
+
+    entries: Sequence[Entry]
+    truth: np.ndarray
+    probabilities: np.ndarray
+
+
+def evaluate(
+    model: Model,
+    entries: Sequence[Entry],
+    device: torch.device,
+    reporter: Reporter,
+    recall: float | None = None,
+) -> tuple[Evaluation, Outputs, Checked]:
+    """The scores; and of the images that they are of, the embeddings and the probabilities."""
+    recall = None if recall is None else probability("recall", recall)
+    labeled = [entry for entry in entries if entry.label is not None]
+    if not labeled:
+        raise make_no_labels_error(len(entries))
+    if len(labeled) < len(entries):
+        reporter.warn(
+            f"Left out {format_count(len(entries) - len(labeled), 'image')} with no label."
+        )
+    model.classifying_head()
+    outputs = model.embed(labeled, device, reporter)
+    if outputs.failures:
+        reporter.warn(describe_failures(outputs.failures))
+    classes, truth = _class_indices(model, outputs.entries)
+    new = len(classes) - len(model.classes)
+    probabilities = np.pad(model.probabilities_of(outputs.values), ((0, 0), (0, new)))
+    checked = Checked(outputs.entries, truth, probabilities)
+    return _scores(model, outputs, classes, checked, reporter, recall), outputs, checked
+
+
+def _class_indices(model: Model, entries: Sequence[Entry]) -> tuple[list[str], np.ndarray]:
+    """The model's classes and then any new ones, and the place of each entry's label in those."""
+    known = [str(label) for label in model.classes]
+    spellings = {spelling_key(name): name for name in known}
+    truth = [spellings.setdefault(spelling_key(e.label), str(e.label)) for e in entries]
+    classes = known + [str(name) for name in sort_classes(set(truth) - set(known))]
+    places = {name: place for place, name in enumerate(classes)}
+    return classes, np.array([places[name] for name in truth])
+
+
+def _scores(
+    model: Model,
+    outputs: Outputs,
+    classes: list[str],
+    checked: Checked,
+    reporter: Reporter,
+    recall: float | None,
+) -> Evaluation:
+    actual, probabilities = checked.truth, checked.probabilities
+    known, new = classes[: len(model.classes)], classes[len(model.classes) :]
+    if new:
+        reporter.warn(
+            f"The model lacks the classes {format_list(new)}. Their images count as wrong."
+        )
+    confusion, predicted = np.zeros((len(classes), len(classes)), int), probabilities.argmax(axis=1)
+    np.add.at(confusion, (actual, predicted), 1)
+
+    trained_on = np.isin(outputs.hashes, model.seen.labeled)
+    if trained_on.any():
+        names = format_list(entry.name for entry in compress(outputs.entries, trained_on))
+        reporter.warn(
+            f"The model was trained on {format_count(int(trained_on.sum()), 'image')} of these, "
+            f"which flatters its scores: {names}."
+        )
+    right_on_new = (actual == predicted)[~trained_on]
+
+    totals = np.stack([confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)], axis=1)
+    per_class = {
+        name: ClassScore(images, right / images if images else None, right / said if said else None)
+        for name, (right, images, said) in zip(classes, totals.tolist(), strict=True)
+    }
+    for place in np.unique(actual[actual < len(known)]):
+        scores, wanted = probabilities[:, place], actual == place
+        per_class[known[place]] = replace(
+            per_class[known[place]],
+            average_precision=average_precision(scores, wanted),
+            at_recall=None if recall is None else operating_point(scores, wanted, recall),
+        )
+    return Evaluation(
+        images=len(actual),
+        accuracy=float(confusion.trace() / len(actual)),
+        balanced_accuracy=float(
+            np.mean([score.recall for score in per_class.values() if score.recall is not None])
+        ),
+        per_class=per_class,
+        classes=classes,
+        confusion=confusion.tolist(),
+        new_classes=new,
+        left_out={entry.name: reason for entry, reason in outputs.failures.items()},
+        overlap=int(trained_on.sum()),
+        unlabeled_overlap=int(np.isin(outputs.hashes, model.seen.unlabeled).sum()),
+        accuracy_without_overlap=float(right_on_new.mean()) if len(right_on_new) else None,
+    )

@@ -1,0 +1,109 @@
+"""Save and load a model, in the format that docs/model-folder.md describes."""
+
+import hashlib
+import json
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from safetensors import SafetensorError
+
+from fewlabel import __version__
+from fewlabel.config import Options
+from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.errors import FewlabelError
+from fewlabel.inference.model import Head, Model, Seen
+from fewlabel.models.network import Network
+from fewlabel.outputs import check_folder, write_atomically
+
+FORMAT = 2
+_DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
+_MOST_BYTES = {_DESCRIPTION: 10**7, _WEIGHTS: 2 * 10**9}
+
+
+def check_destination(folder: Path, *, overwrite: bool) -> None:
+    check_folder(folder, (_DESCRIPTION, _WEIGHTS), overwrite=overwrite)
+
+
+def save_model(model: Model, folder: Path, *, overwrite: bool = False) -> None:
+    check_destination(folder, overwrite=overwrite)
+    tensors = {name: w.cpu().contiguous() for name, w in model.layers().state_dict().items()}
+    tensors |= {f"seen.{name}": torch.from_numpy(x) for name, x in vars(model.seen).items()}
+    weights = safetensors.torch.save(tensors)
+    description = {
+        "format": FORMAT,
+        "fewlabel": __version__,
+        "classes": model.classes,
+        "preprocessing": asdict(model.preprocessing),
+        "network": {"notation": model.network.notation, "size": model.network.size},
+        "settings": model.settings,
+        "weights_sha256": hashlib.sha256(weights).hexdigest(),
+    }
+    with write_atomically(folder) as draft:
+        draft.mkdir()
+        (draft / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
+        (draft / _WEIGHTS).write_bytes(weights)
+
+
+def load_model(folder: Path) -> Model:
+    if not (folder / _DESCRIPTION).is_file():
+        problem = f"it has no {_DESCRIPTION}" if folder.is_dir() else "there is no such folder"
+        raise FewlabelError(
+            f"{folder} is not a model: {problem}. Name a folder that fit or pretrain wrote."
+        )
+    try:
+        description = json.loads(_content(folder / _DESCRIPTION))
+        if description["format"] <= FORMAT:
+            return _read(folder, description)
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
+        raise FewlabelError(
+            f"The model in {folder} is damaged ({reason}). Copy it again."
+        ) from error
+    raise FewlabelError(
+        f"The model in {folder} has format {description['format']}, and this fewlabel reads "
+        f"formats up to {FORMAT}. Upgrade fewlabel."
+    )
+
+
+def run_that_saved(folder: Path) -> str | None:
+    """The digest of the data and options of the command that wrote this model, if one did."""
+    with suppress(FewlabelError):
+        return load_model(folder).settings.get("run")
+    return None
+
+
+def _content(file: Path) -> bytes:
+    if not file.is_file():
+        raise FewlabelError(f"{file.name} is missing")
+    if file.stat().st_size > _MOST_BYTES[file.name]:
+        raise FewlabelError(f"{file.name} is over the limit of {_MOST_BYTES[file.name]:,} bytes")
+    return file.read_bytes()
+
+
+def _read(folder: Path, description: dict[str, Any]) -> Model:
+    weights = _content(folder / _WEIGHTS)
+    if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
+        raise FewlabelError(f"{_WEIGHTS} is not the file that was saved")
+    tensors = safetensors.torch.load(weights)
+    preprocessing = Preprocessing(**description["preprocessing"])
+    classes, layout = description["classes"], description["network"]
+    if len(set(classes)) != len(tensors.get("head.linear.bias", ())) or type(classes) is not list:
+        raise FewlabelError("its classes do not match its weights")
+    Options(size=layout["size"])
+    with torch.random.fork_rng([]):  # building layers draws from the caller's generator
+        network = Network(str(layout["notation"]), bands=preprocessing.bands, size=layout["size"])
+        head = Head(network.width, len(classes)) if classes else None
+    model = Model(
+        preprocessing=preprocessing,
+        network=network,
+        head=head,
+        classes=classes,
+        settings=dict(description["settings"]),
+        seen=Seen(*(tensors.pop(f"seen.{name}").numpy() for name in ("labeled", "unlabeled"))),
+    )
+    model.layers().eval().load_state_dict(tensors)
+    return model

@@ -1,0 +1,83 @@
+"""Exemplar-CNN: Dosovitskiy, Springenberg and Brox, arXiv 1312.5242."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fewlabel.augment import Views, Windows, to_device
+from fewlabel.augment.transformations import Floats
+from fewlabel.augment.windows import Indices
+from fewlabel.models.network import Network
+
+_VALIDATION_VIEWS = 2000
+
+
+class SurrogateClasses(nn.Module):
+    """Each seed patch is a class: tell from a transformed view which seed it shows.
+
+    Args:
+        samples: The number of fixed views of each seed (the paper's K), or None for fresh ones.
+        classes: Each seed's class, where classes were merged.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        views: Views,
+        seeds: Windows,
+        *,
+        batch: int,
+        samples: int | None = None,
+        classes: Indices | None = None,
+    ) -> None:
+        super().__init__()
+        self._views, self._seeds, self._batch = views, seeds, batch
+        self._samples = samples or 2**31
+        self._classes = np.arange(len(seeds)) if classes is None else classes
+        self.network = network
+        self.head = nn.Linear(network.width, int(self._classes.max()) + 1)
+        self._key = int(torch.randint(2**62, ()))
+        self.training_error = nn.Buffer(torch.ones(()))  # a running mean over about 20 steps
+
+    def forward(self, rng: np.random.Generator) -> Tensor:
+        seeds, samples = rng.integers([[len(self._seeds)], [self._samples]], size=(2, self._batch))
+        scores, classes = self._scores(seeds, samples)
+        right = scores.gather(1, classes[:, None])[:, 0] == scores.amax(dim=1)
+        self.training_error.lerp_(1 - right.float().mean(), 0.05)
+        return functional.cross_entropy(scores, classes)
+
+    def fixed_views(self, seeds: Indices, samples: Indices) -> Tensor:
+        """View number `samples[i]` of seed `seeds[i]`: the same each time, yet never stored."""
+        counters = (seeds << 32) + samples
+        uniform = _hashed_uniform(self._key, counters, self._views.random_numbers)
+        return self._views.cut(self._seeds[seeds], uniform)
+
+    @torch.no_grad()
+    def validation_error(self) -> float:
+        """The error on views that training never sees."""
+        was_training, count = self.training, len(self._seeds)
+        self.eval()
+        wrong = 0
+        for rows in np.array_split(np.arange(_VALIDATION_VIEWS), 8):
+            scores, classes = self._scores(rows * count // _VALIDATION_VIEWS, self._samples + rows)
+            wrong += int((scores.argmax(dim=1) != classes).sum())
+        self.train(was_training)
+        return wrong / _VALIDATION_VIEWS
+
+    def _scores(self, seeds: Indices, samples: Indices) -> tuple[Tensor, Tensor]:
+        scores = self.head(self.network(self.fixed_views(seeds, samples)))
+        return scores, to_device(self._classes[seeds], scores.device)
+
+
+def _hashed_uniform(key: int, counters: Indices, width: int) -> Floats:
+    """For each counter, `width` uniform numbers that depend on it and the key alone."""
+
+    def splitmix(values: np.ndarray) -> np.ndarray:
+        values = values * np.uint64(0x9E3779B97F4A7C15)
+        values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
+        values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)
+        return values ^ (values >> 31)
+
+    starts = splitmix(counters.astype(np.uint64) + np.uint64(key))
+    return (splitmix(starts[:, None] + np.arange(width, dtype=np.uint64)) >> 11) / 2.0**53

@@ -1,0 +1,194 @@
+"""Read the papers' data sets from their official files, or any data set from class folders."""
+
+import gzip
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from fewlabel.data.images import Entry, Pixels, make_no_labels_error, sort_classes
+from fewlabel.data.preprocessing import Decoding, Preprocessing
+from fewlabel.data.reader import describe_failures, read_images, typical_side
+from fewlabel.data.sources import find_labeled
+from fewlabel.data.splits import Purpose
+from fewlabel.errors import FewlabelError
+from fewlabel.progress import Reporter
+
+_SVHN_VALIDATION = {"train": 400, "extra": 200}  # images of each class
+
+
+@dataclass(frozen=True)
+class Split:
+    """`pixels` is (images, size, size, bands), and `labels` are class indices."""
+
+    pixels: Pixels
+    labels: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Split":
+        return Split(self.pixels[rows], self.labels[rows])
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def of_each_class(self, rng: np.random.Generator) -> list[np.ndarray]:
+        """Each class's rows, shuffled."""
+        return [rng.permutation(np.flatnonzero(self.labels == c)) for c in np.unique(self.labels)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark:
+    """A data set. It has no `test` if it comes in one piece, as Caltech-101 does."""
+
+    train: Split
+    test: Split | None
+    preprocessing: Preprocessing
+    classes: list[str] = field(default_factory=list)  # names, where the files have them
+    validation: Split | None = None
+    unlabeled: Pixels | None = None
+    folds: list[np.ndarray] = field(default_factory=list)  # of rows in `train`
+
+    def held_out(self) -> Split:
+        """`test`, for an experiment that needs it."""
+        if self.test is None:
+            raise FewlabelError(
+                "This experiment needs test images: give DATA a train/ and a test/."
+            )
+        return self.test
+
+    def arrays(self) -> list[np.ndarray]:
+        splits = [split for split in (self.train, self.test) if split]
+        unlabeled = [] if self.unlabeled is None else [self.unlabeled]
+        return [*unlabeled, *(array for split in splits for array in (split.pixels, split.labels))]
+
+
+def read_benchmark(
+    folder: Path, size: int | None, reporter: Reporter, stack: str | None = None
+) -> Benchmark:
+    """Official files keep their size. Class folders are read at `size`, or else at their own."""
+    for pattern, read in _FORMATS.items():
+        if found := sorted([*folder.glob(pattern), *folder.glob(f"*/{pattern}")]):
+            try:
+                return read(found[0].parent)
+            except (ValueError, EOFError, KeyError, OSError) as error:
+                raise FewlabelError(
+                    f"The data set in {found[0].parent} is incomplete or damaged ({error}). "
+                    "Download it again."
+                ) from error
+    return _class_folders(folder, size, reporter, stack)
+
+
+def _official(train: Split, test: Split, **more: object) -> Benchmark:
+    if len(train.pixels) != len(train) or len(test.pixels) != len(test):
+        raise ValueError("there are not as many labels as images")
+    preprocessing = Preprocessing(size=train.pixels.shape[1], bands=train.pixels.shape[3])
+    return Benchmark(train=train, test=test, preprocessing=preprocessing, **more)  # type: ignore[arg-type]
+
+
+def _mnist(folder: Path) -> Benchmark:
+    def idx(pattern: str) -> np.ndarray:
+        path = min(filter(Path.is_file, folder.glob(pattern)), default=folder / pattern)
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
+        return (
+            np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape.tolist()).copy()
+        )
+
+    train, test = (
+        Split(idx(f"{split}-images*")[..., None], idx(f"{split}-labels*").astype(np.int64))
+        for split in ("train", "t10k")
+    )
+    return _official(train, test)
+
+
+def _cifar(paths: list[Path], label_bytes: int) -> Split:
+    content = np.concatenate([np.fromfile(path, np.uint8) for path in paths])
+    rows = content.reshape(-1, label_bytes + 3 * 32 * 32)
+    pixels = rows[:, label_bytes:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+    return Split(pixels.copy(), rows[:, label_bytes - 1].astype(np.int64))
+
+
+def _cifar10(folder: Path) -> Benchmark:
+    batches = [folder / f"data_batch_{number}.bin" for number in range(1, 6)]
+    return _official(_cifar(batches, 1), _cifar([folder / "test_batch.bin"], 1))
+
+
+def _cifar100(folder: Path) -> Benchmark:
+    names = (folder / "fine_label_names.txt").read_text().split()
+    train, test = (_cifar([folder / f"{split}.bin"], 2) for split in ("train", "test"))
+    return _official(train, test, classes=names)
+
+
+def _stl10(folder: Path) -> Benchmark:
+    def images(split: str) -> Pixels:
+        planes = np.memmap(folder / f"{split}_X.bin", np.uint8, "r").reshape(-1, 3, 96, 96)
+        return np.array(planes.transpose(0, 3, 2, 1), order="C")
+
+    train, test = (
+        Split(images(split), np.fromfile(folder / f"{split}_y.bin", np.uint8).astype(np.int64) - 1)
+        for split in ("train", "test")
+    )
+    folds = list(np.loadtxt(folder / "fold_indices.txt", np.int64, ndmin=2))
+    unlabeled = images("unlabeled") if (folder / "unlabeled_X.bin").exists() else None
+    return _official(train, test, folds=folds, unlabeled=unlabeled)
+
+
+def _svhn(folder: Path) -> Benchmark:
+    from scipy.io import loadmat
+
+    def split(name: str) -> Split:
+        with (folder / f"{name}_32x32.mat").open("rb") as file:
+            content = loadmat(file)
+        # The digit 0 has the label 10.
+        return Split(
+            np.moveaxis(content["X"], 3, 0).copy(), content["y"][:, 0].astype(np.int64) % 10
+        )
+
+    def joined(splits: list[Split]) -> Split:
+        return Split(
+            *(np.concatenate([vars(s)[key] for s in splits]) for key in ("pixels", "labels"))
+        )
+
+    train, validation = [], []
+    for name, count in _SVHN_VALIDATION.items():
+        if name == "train" or (folder / "extra_32x32.mat").exists():
+            whole = split(name)
+            members = whole.of_each_class(np.random.default_rng(0))
+            validation.append(whole[np.concatenate([rows[:count] for rows in members])])
+            train.append(whole[np.concatenate([rows[count:] for rows in members])])
+    return _official(joined(train), split("test"), validation=joined(validation))
+
+
+def _class_folders(
+    folder: Path, size: int | None, reporter: Reporter, stack: str | None
+) -> Benchmark:
+    def labeled(purpose: Purpose) -> list[Entry]:
+        found = find_labeled(folder, None, purpose, reporter)
+        if all(entry.label is None for entry in found):
+            raise make_no_labels_error(len(found))
+        return [entry for entry in found if entry.label is not None]
+
+    train, test = labeled("train"), labeled("test")
+    held_out = {entry.name for entry in test} - {entry.name for entry in train}
+    entries = train + [entry for entry in test if entry.name in held_out]
+    size = size or int(np.clip(typical_side(entries, stack), 8, 96))
+    images = read_images(entries, Decoding(size=size, stack=stack), reporter)
+    if images.failures:
+        reporter.warn(describe_failures(images.failures))
+    names = [str(entry.label) for entry in images.entries]
+    classes = {str(name): index for index, name in enumerate(sort_classes(names))}
+    whole = Split(images.pixels, np.array([classes[name] for name in names]))
+    end = sum(entry.name not in held_out for entry in images.entries)
+    test_split = whole[end:] if held_out else None
+    return Benchmark(
+        train=whole[:end], test=test_split, preprocessing=images.preprocessing, classes=[*classes]
+    )
+
+
+_FORMATS: dict[str, Callable[[Path], Benchmark]] = {
+    "train-images?idx3-ubyte*": _mnist,
+    "data_batch_1.bin": _cifar10,
+    "train.bin": _cifar100,
+    "train_X.bin": _stl10,
+    "train_32x32.mat": _svhn,
+}

@@ -1,0 +1,1 @@
+"""DisturbLabel: its training, its networks and its experiments."""

@@ -1,0 +1,139 @@
+"""DisturbLabel's way of training a classifier from scratch, with every choice a setting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fewlabel.augment import Transformations, Views
+from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.engine.budget import Budget
+from fewlabel.engine.optimisers import build_sgd
+from fewlabel.engine.schedules import Recorded, Schedule, stepped, trapezoid
+from fewlabel.engine.trainer import Trainer
+from fewlabel.inference.model import compute_outputs
+from fewlabel.models.network import Network
+from fewlabel.models.notation import split_notation
+from fewlabel.objectives.disturb_label import DisturbLabelLoss
+from fewlabel.objectives.supervised import Supervised
+from fewlabel.papers.datasets import Split
+
+_WEIGHT_DECAY = 5e-4
+_SHORTENED_RATE = 0.03
+SHORTENED = f"a shortened schedule (a rate that rises to {_SHORTENED_RATE} and falls to 0)"
+_CURVE_POINTS, _CURVE_IMAGES = 19, 5000
+
+
+@dataclass(frozen=True, kw_only=True)
+class DisturbSettings:
+    """`network` gets a closing FC layer for the classes, unless it has it.
+
+    `epochs` and `rate` make the whole schedule; a shortened one has its own.
+    """
+
+    network: str
+    alpha: float = 0.0
+    dropout: bool = True  # False takes the network's D layers out
+    soft_labels: bool = False  # the mean of the disturbed labels, in place of a draw
+    groups: Sequence[int] | None = None
+    crop: int | None = None  # random crops of this side in training, the central one in testing
+    flips: bool = False
+    epochs: Sequence[int] = (40, 20, 20, 20)  # each at a tenth of the rate before
+    rate: float = 1e-3
+    batch: int = 100
+
+    def steps(self, images: int) -> int:
+        """The length of the whole schedule."""
+        return max(1, sum(self.epochs) * images // self.batch)
+
+
+class CentralCrop(nn.Module):
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self._side = side
+
+    def forward(self, images: Tensor) -> Tensor:
+        margin = (images.shape[-1] - self._side) // 2
+        return images[..., margin : margin + self._side, margin : margin + self._side]
+
+
+@dataclass(frozen=True)
+class Trained:
+    """`curve` has rows of step, training error and test error, if they were asked for."""
+
+    classifier: nn.Module
+    steps: int
+    curve: np.ndarray | None
+
+
+def network_for(settings: DisturbSettings, preprocessing: Preprocessing, classes: int) -> Network:
+    words = [
+        word for word in split_notation(settings.network) if settings.dropout or word[:1] != "D"
+    ]
+    notation = "-".join(words).removesuffix(f"-FC{classes}") + f"-FC{classes}"
+    return Network(notation, bands=preprocessing.bands, size=settings.crop or preprocessing.size)
+
+
+def train_disturbed(
+    trainer: Trainer,
+    train: Split,
+    preprocessing: Preprocessing,
+    settings: DisturbSettings,
+    *,
+    classes: int,
+    budget: Budget,
+    shortened: bool = False,
+    curve_on: Split | None = None,
+) -> Trained:
+    """Train with the stepped schedule, or if `shortened`, with one that suits few epochs."""
+    device, side = trainer.hardware.device, settings.crop or preprocessing.size
+    augmentations = Transformations(
+        crop=(side / preprocessing.size,) * 2,
+        crop_places=preprocessing.size - side + 1,
+        flip_horizontal=settings.flips,
+    )
+    views = Views(torch.from_numpy(train.pixels).to(device), preprocessing, augmentations, side)
+    with trainer.seeded("Network"):
+        network = network_for(settings, preprocessing, classes).to(device)
+    network.measure_inputs(views.sample())
+    classifier = nn.Sequential(CentralCrop(side), network)
+
+    criterion: nn.Module = DisturbLabelLoss(settings.alpha, groups=settings.groups)
+    if settings.soft_labels:
+        criterion = nn.CrossEntropyLoss(label_smoothing=settings.alpha)
+    rows = np.arange(len(train))
+    objective = Supervised(classifier, criterion, views, rows, train.labels, batch=settings.batch)
+    schedule: Schedule = trapezoid if shortened else stepped(settings.epochs)
+    if curve_on:
+        samples = [split[:: 1 + len(split) // _CURVE_IMAGES] for split in (train, curve_on)]
+
+        def errors() -> list[float]:
+            found = [
+                error_of(probabilities_of(classifier, s, preprocessing), s.labels) for s in samples
+            ]
+            classifier.train()
+            return found
+
+        schedule = Recorded(schedule, errors, _CURVE_POINTS, width=2)
+
+    rate = _SHORTENED_RATE if shortened else settings.rate
+    optimisers = build_sgd(objective.to(device), rate, _WEIGHT_DECAY)
+    steps = trainer.train("Training", objective, optimisers, schedule, budget)
+    return Trained(
+        classifier, steps, schedule.rows.numpy() if isinstance(schedule, Recorded) else None
+    )
+
+
+def probabilities_of(
+    classifier: nn.Module, split: Split, preprocessing: Preprocessing
+) -> np.ndarray:
+    pixels = torch.from_numpy(split.pixels).to(next(classifier.parameters()).device)
+    return compute_outputs(classifier, pixels, preprocessing).softmax(dim=1).numpy()
+
+
+def error_of(probabilities: np.ndarray, labels: np.ndarray, top: int = 1) -> float:
+    """The share of the labels that are not among the `top` likeliest classes."""
+    likeliest = np.argsort(-probabilities, axis=1)[:, :top]
+    return float((likeliest != labels[:, None]).all(axis=1).mean())

@@ -1,0 +1,1 @@
+"""Exemplar-CNN: its training, its evaluation protocols and its experiments."""

@@ -1,0 +1,50 @@
+"""Exemplar-CNN's figures 1 and 2, for any images."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from fewlabel.augment import Transformations, Views
+from fewlabel.config import RunOptions
+from fewlabel.data.sources import Images, find_images
+from fewlabel.fit.intake import read_for_training
+from fewlabel.outputs import check_file, write_atomically
+from fewlabel.papers.exemplar.training import ExemplarSettings
+from fewlabel.papers.figures import Pictures, save_figure
+from fewlabel.progress import QUIET
+
+_SIZE = 96
+_COLUMNS, _PATCHES = 8, 48
+
+
+def preview(
+    images: Images,
+    out: str | os.PathLike[str],
+    settings: ExemplarSettings | None = None,
+    *,
+    seed: int = 0,
+    path_column: str | None = None,
+    stack: str | None = None,
+    overwrite: bool = False,
+) -> None:
+    """Write a PNG of seed patches from `images`, and of transformed views of the first."""
+    check_file(Path(out), overwrite=overwrite)
+    options = RunOptions(seed=seed, path_column=path_column, stack=stack)
+    settings, rng = settings or ExemplarSettings(), np.random.default_rng(options.seed)
+    entries = find_images(images, QUIET, None, options)
+    chosen = [entries[row] for row in rng.permutation(len(entries))[:_PATCHES]]
+    read, _ = read_for_training(chosen, QUIET, size=_SIZE, stack=options.stack)
+    pixels = torch.from_numpy(read.pixels)
+    seeds = settings.seeds(pixels, _PATCHES, rng)
+    views = Views(pixels, read.preprocessing, settings.transformations, settings.view)
+    patches = replace(views, augmentations=Transformations()).draw(seeds, rng)
+    changed = torch.cat([patches[:1], views.draw(seeds[np.zeros(_PATCHES - 1, int)], rng)])
+    panels = [
+        Pictures(caption=caption, images=shown.numpy(), columns=_COLUMNS)
+        for caption, shown in (("Seed patches", patches), ("The first, and views of it", changed))
+    ]
+    with write_atomically(Path(out)) as draft:
+        save_figure("Exemplar-CNN's surrogate classes", panels, [], draft)

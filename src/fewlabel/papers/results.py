@@ -1,0 +1,61 @@
+"""An experiment's result, written as JSON, Markdown and a figure."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from fewlabel.inference.model import Model
+from fewlabel.inference.model_folder import save_model
+from fewlabel.outputs import write_atomically
+from fewlabel.papers.figures import Bars, Lines, Pictures, save_figure
+
+Row = dict[str, Any]
+FILES = ("results.json", "results.md", "figure.png")
+MODEL = "model"
+
+# Columns with one of these words hold shares, which JSON gives from 0 to 1 and Markdown in %.
+_SHARE_WORDS = {"accuracy", "error", "spread", "paper", "alpha", "share"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """`summary` holds the headline figures and the settings; `method` says how it was run."""
+
+    title: str
+    method: str
+    rows: list[Row]
+    figure: list[Bars | Lines | Pictures]
+    summary: Row = field(default_factory=dict)
+    model: Model | None = None
+
+    def markdown(self) -> str:
+        columns = list(dict.fromkeys(column for row in self.rows for column in row))
+        shares = {column for column in columns if _SHARE_WORDS & set(column.split("_"))}
+
+        def cell(row: Row, column: str) -> str:
+            value = row.get(column)
+            if value is None:
+                return ""
+            if column in shares:
+                return f"{100 * value:.2f}"
+            return {True: "yes", False: "no"}[value] if isinstance(value, bool) else str(value)
+
+        header = [column.replace("_", " ") + ", %" * (column in shares) for column in columns]
+        table = [
+            header,
+            ["---"] * len(columns),
+            *([cell(r, c) for c in columns] for r in self.rows),
+        ]
+        lines = [f"| {' | '.join(cells)} |" for cells in table]
+        return "\n".join([f"# {self.title}", "", *lines, "", self.method, ""])
+
+    def write(self, folder: Path) -> None:
+        content = {"title": self.title, "method": self.method} | self.summary | {"rows": self.rows}
+        with write_atomically(folder) as draft:
+            draft.mkdir()
+            save_figure(self.title, self.figure, self.rows, draft / "figure.png")
+            (draft / "results.md").write_text(self.markdown(), encoding="utf-8")
+            (draft / "results.json").write_text(json.dumps(content, indent=2) + "\n")
+            if self.model:
+                save_model(self.model, draft / MODEL)
