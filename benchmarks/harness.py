@@ -20,7 +20,7 @@ from fewlabel.fit.plan import RATES, Pace, default_network
 from fewlabel.inference.model import Head, Model
 from fewlabel.inference.model_folder import save_model
 from fewlabel.models.network import Network
-from fewlabel.objectives.contrastive import ContrastedViews
+from fewlabel.objectives.contrastive import ContrastiveObjective
 
 
 def images(count, size):
@@ -69,7 +69,7 @@ def default_pretraining(device="cpu", batch=256):
     network = Network(default_network(64), bands=3, size=crops.view)
     network.measure_inputs(views.sample().cpu())
     seeds = Windows.whole(np.arange(len(pixels)))
-    return ContrastedViews(network, network.width, views, seeds, batch=batch).to(device), views
+    return ContrastiveObjective(network, network.width, views, seeds, batch=batch).to(device), views
 
 
 def step_of(objective, hardware):

@@ -17,7 +17,7 @@ def main():
     print(machine())
     alone = None
     for machines in (1, 2, 4, 8):
-        batch = ProcessGroup(size=machines).share(BATCH)
+        batch = ProcessGroup(size=machines).split_batch(BATCH)
         objective, _ = default_pretraining(batch=batch)
         compute = 1 / calls_a_second(step_of(objective, Hardware.choose("cpu")), 3)
         alone = alone or compute

@@ -45,7 +45,7 @@ def main():
     print(f"{machine()}; {count:,} labels, {features.shape[1]:,} features")
     seconds = run(ours := LinearSVM(), features)
     search = GridSearchCV(LinearSVC(), {"C": ours.costs}, cv=ours.folds, n_jobs=-1)
-    print(f"ratio: {run(search, ours.standardised(features)[:, :-1].numpy()) / seconds:.1f}")
+    print(f"ratio: {run(search, ours.standardise(features)[:, :-1].numpy()) / seconds:.1f}")
 
 
 if __name__ == "__main__":

@@ -18,11 +18,11 @@ from fewlabel.augment import Transformations, Views, sample_seed_patches
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware, keep_freed_memory
-from fewlabel.engine.optimisers import build_sgd
-from fewlabel.engine.schedules import trapezoid
+from fewlabel.engine.schedules import compute_trapezoid_factor
 from fewlabel.engine.trainer import Trainer
 from fewlabel.nn import Network
-from fewlabel.objectives.surrogate import SurrogateClasses
+from fewlabel.objectives.surrogate import SurrogateObjective
+from fewlabel.papers.optimisation import build_sgd
 
 CLASSES, BATCH = 8000, 128
 # Of the direct algorithm. The first layer needs no gradient for its input.
@@ -82,13 +82,13 @@ def fewlabel(seconds, device="cpu"):
     views = Views(pixels.to(device), preprocessing, augmentations, 32)
     seeds = sample_seed_patches(pixels, CLASSES, np.array([32, 40, 50, 62.5]) / 96, rng)
     network = Network("64c5-64c5-128f", bands=3, size=32)
-    objective = SurrogateClasses(network, views, seeds, batch=BATCH).to(device)
+    objective = SurrogateObjective(network, views, seeds, batch=BATCH).to(device)
     optimisers = build_sgd(objective, 0.01, weight_decay=5e-4)
     train = partial(Trainer(hardware=Hardware.choose(device)).train, "", objective, optimisers)
 
-    train(trapezoid, Budget(steps=3))
+    train(compute_trapezoid_factor, Budget(steps=3))
     started = time.monotonic()
-    steps = train(trapezoid, Budget(deadline=started + seconds))
+    steps = train(compute_trapezoid_factor, Budget(deadline=started + seconds))
     training = BATCH * steps / (time.monotonic() - started)
     drawing = calls_a_second(lambda: views.draw(seeds[rng.integers(CLASSES, size=BATCH)], rng), 1)
     return training, BATCH * drawing

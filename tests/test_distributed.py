@@ -22,7 +22,7 @@ from fewlabel.engine.distributed import ProcessGroup
 from fewlabel.engine.hardware import Hardware
 from fewlabel.engine.trainer import Trainer
 from fewlabel.models.network import Network
-from fewlabel.objectives.contrastive import ContrastedViews, contrastive_loss
+from fewlabel.objectives.contrastive import ContrastiveObjective, compute_contrastive_loss
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds workers through /proc")
 
@@ -55,11 +55,11 @@ def objective_of(process_group, seed):
     preprocessing, augmentations = Preprocessing(size=8, bands=3), Transformations(crop=(0.5, 1))
     views = Views(torch.from_numpy(noise(9, 8, 8, 3)), preprocessing, augmentations, 8)
     network = Network("C3(S1P1)@4", bands=3, size=8)
-    objective = ContrastedViews(
+    objective = ContrastiveObjective(
         network,
         4,
         views,
-        Windows.whole(process_group.own(9)),
+        Windows.whole(process_group.shard_rows(9)),
         batch=12,
         process_group=process_group,
     )
@@ -69,7 +69,7 @@ def objective_of(process_group, seed):
 
 def take_one_step(folder):
     process_group, views, computed = ProcessGroup.from_environment(), [], []
-    with process_group.joined(CPU.device):
+    with process_group.connect(CPU.device):
         objective = objective_of(process_group, seed=process_group.rank)
         objective.network.register_forward_pre_hook(lambda _, given: views.append(given[0]))
         optimisers = [torch.optim.SGD(objective.parameters(), lr=1)]
@@ -101,7 +101,7 @@ def test_gradients_are_those_of_one_process_and_each_image_is_scored_once(tmp_pa
 
     alone = objective_of(ProcessGroup(), seed=0)
     features = alone.head(alone.network(torch.cat([result["views"] for result in results])))
-    contrastive_loss(features.unflatten(0, (6, 4))).backward()
+    compute_contrastive_loss(features.unflatten(0, (6, 4))).backward()
     for result in results:
         for name, weight in alone.named_parameters():
             torch.testing.assert_close(weight - result["weights"][name], weight.grad)

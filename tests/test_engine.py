@@ -44,8 +44,8 @@ def test_a_schedule_can_stop_the_training():
 def test_training_stops_at_the_deadline(monkeypatch):
     objective = Slope()
     monkeypatch.setattr(time, "monotonic", lambda: float(len(objective.draws)))
-    assert train(objective, Budget(deadline=20.0).first(0.25)) == 5
-    assert train(objective, Budget(deadline=20.0).after(5)) == 15
+    assert train(objective, Budget(deadline=20.0).take_share(0.25)) == 5
+    assert train(objective, Budget(deadline=20.0).subtract_steps(5)) == 15
     assert train(objective, Budget(deadline=10.0)) == 0
 
 

@@ -10,13 +10,13 @@ from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware
 from fewlabel.engine.optimisers import build_muon_and_adam
-from fewlabel.engine.schedules import trapezoid
+from fewlabel.engine.schedules import compute_trapezoid_factor
 from fewlabel.engine.trainer import Trainer
 from fewlabel.models.ridge import Ridge
 from fewlabel.nn import Network
-from fewlabel.objectives.contrastive import ContrastedViews, contrastive_loss
-from fewlabel.objectives.supervised import Supervised
-from fewlabel.objectives.surrogate import SurrogateClasses
+from fewlabel.objectives.contrastive import ContrastiveObjective, compute_contrastive_loss
+from fewlabel.objectives.supervised import SupervisedObjective
+from fewlabel.objectives.surrogate import SurrogateObjective
 
 
 @pytest.fixture
@@ -27,17 +27,17 @@ def views():
 
 
 @pytest.mark.parametrize("bfloat16", [False, True])
-@pytest.mark.parametrize("method", [SurrogateClasses, ContrastedViews])
+@pytest.mark.parametrize("method", [SurrogateObjective, ContrastiveObjective])
 def test_pretraining_learns_to_tell_the_seeds_apart(views, method, bfloat16):
     network = Network("Std-White2-C3(S1P1)@16-BN-FC32-BN", bands=3, size=8)
     network.measure_inputs(views.sample())
     seeds = sample_seed_patches(views.pixels, 20, [0.5], np.random.default_rng(0))
-    width = [network.width] if method is ContrastedViews else []
+    width = [network.width] if method is ContrastiveObjective else []
     objective = method(network, *width, views, seeds, batch=40)
     before = objective(np.random.default_rng(0))
     trainer = Trainer(hardware=Hardware(torch.device("cpu"), bfloat16))
     optimisers = build_muon_and_adam(objective, 0.05, 0.02)
-    trainer.train("Stage", objective, optimisers, trapezoid, Budget(steps=40))
+    trainer.train("Stage", objective, optimisers, compute_trapezoid_factor, Budget(steps=40))
     assert objective(np.random.default_rng(0)) < 0.7 * before
 
 
@@ -49,13 +49,15 @@ def test_contrastive_loss_against_a_loop():
         weights = {other: np.exp(unit[row] @ unit[other] / 0.2) for other in {*range(6)} - {row}}
         siblings = [other for other in weights if other // 3 == row // 3]
         losses += [-np.log(weights[other] / sum(weights.values())) for other in siblings]
-    assert contrastive_loss(torch.tensor(features)).item() == pytest.approx(np.mean(losses), 1e-5)
+    assert compute_contrastive_loss(torch.tensor(features)).item() == pytest.approx(
+        np.mean(losses), 1e-5
+    )
 
 
 @pytest.mark.parametrize(("balanced", "share"), [(False, 0.05), (True, 0.5)])
 def test_balanced_batches_show_a_rare_class_as_often_as_a_common_one(views, balanced, share):
     labels = np.array([0] * 19 + [1])
-    objective = Supervised(
+    objective = SupervisedObjective(
         nn.Flatten(),
         lambda scores, drawn: drawn.float().mean(),
         views,

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from fewlabel import FewlabelError
 from fewlabel.fit.plan import default_network
-from fewlabel.models.convolution import fourier_convolution
+from fewlabel.models.convolution import convolve_by_fourier
 from fewlabel.models.symmetry import MIRROR, TURNS
 from fewlabel.nn import Network
 
@@ -26,7 +26,7 @@ def test_fourier_convolution_and_its_gradients_equal_the_direct_one(batch, side,
     maps = torch.randn(batch, 5, side, side, requires_grad=True)
     weight = torch.randn(4, 5, kernel, kernel, requires_grad=True)
     direct = functional.conv2d(maps, weight, padding=padding)
-    fourier = fourier_convolution(maps, weight, padding)
+    fourier = convolve_by_fourier(maps, weight, padding)
     upstream = torch.randn_like(direct)
     torch.testing.assert_close(
         [fourier, *torch.autograd.grad(fourier, (maps, weight), upstream)],
@@ -40,7 +40,7 @@ def test_fourier_convolution_keeps_two_digits_in_bfloat16():
     maps, weight = torch.randn(2, 8, 16, 16), torch.randn(8, 8, 5, 5)
     direct = functional.conv2d(maps, weight, padding=2)
     with torch.autocast("cpu", torch.bfloat16):
-        fourier = fourier_convolution(maps, weight, 2)
+        fourier = convolve_by_fourier(maps, weight, 2)
     assert (fourier - direct).norm() < 0.01 * direct.norm()
 
 

@@ -9,11 +9,9 @@ from torch import nn
 
 from fewlabel.augment import Transformations, Views, Windows
 from fewlabel.data.preprocessing import Preprocessing
-from fewlabel.engine.schedules import Plateau, stepped
 from fewlabel.models.layers import NormaliseLocalContrast
 from fewlabel.nn import Network
-from fewlabel.objectives.disturb_label import falsify
-from fewlabel.objectives.surrogate import SurrogateClasses
+from fewlabel.objectives.surrogate import SurrogateObjective
 from fewlabel.papers import (
     DisturbLabelCNN,
     DisturbSettings,
@@ -22,10 +20,11 @@ from fewlabel.papers import (
     LinearSVM,
 )
 from fewlabel.papers.disturb import presets as disturb_presets
-from fewlabel.papers.disturb.training import error_of, network_for
-from fewlabel.papers.exemplar.merging import merged_classes
+from fewlabel.papers.disturb.training import build_network, compute_error, corrupt_labels
+from fewlabel.papers.exemplar.merging import merge_classes
 from fewlabel.papers.exemplar.presets import PRESETS
 from fewlabel.papers.exemplar.pyramid import Pyramid, TwoScalePyramid
+from fewlabel.papers.optimisation import PlateauSchedule, build_step_schedule
 
 
 @pytest.fixture(autouse=True)
@@ -38,26 +37,26 @@ def test_a_fixed_sample_is_the_same_each_time_and_training_sees_only_k_of_them()
     views = Views(pixels, Preprocessing(size=16, bands=3), Transformations.exemplar(), 8)
     network, seen = Network("4c3-8f", bands=3, size=8), []
     network.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs[0].sum((1, 2, 3))))
-    objective = SurrogateClasses(network, views, Windows.whole(np.arange(3)), batch=64, samples=4)
+    objective = SurrogateObjective(network, views, Windows.whole(np.arange(3)), batch=64, samples=4)
     for step in range(3):
         objective(np.random.default_rng(step))
     trained = torch.stack(seen).sort().values
     assert (trained.diff() > 1e-3).sum() + 1 == 3 * 4
 
     seen.clear()
-    objective.validation_error()
+    objective.measure_validation_error()
     assert len(torch.stack(seen).unique()) > 1900
 
 
 def test_the_rate_falls_by_three_at_each_stall_until_that_stops_helping():
     errors = iter([0.9, 0.8, 0.8, 0.8, 0.8, 0.7, 0.7, 0.7, 0.7, 0.7, 0.7, 0.7])
-    schedule = Plateau(lambda: next(errors), every=1)
+    schedule = PlateauSchedule(lambda: next(errors), every=1)
     factors = [schedule(step, 0.0) for step in range(1, 13)]
     assert factors == pytest.approx([1] * 4 + [1 / 3] * 4 + [1 / 9] * 3 + [0])
 
 
 def test_the_stepped_schedule():
-    factors = [stepped((40, 20, 20, 20))(epoch, epoch / 100) for epoch in range(100)]
+    factors = [build_step_schedule((40, 20, 20, 20))(epoch, epoch / 100) for epoch in range(100)]
     assert factors == pytest.approx([1] * 40 + [0.1] * 20 + [0.01] * 20 + [0.001] * 20)
 
 
@@ -82,27 +81,30 @@ def test_the_svm_solves_scikit_learns_problem(examples, width):
     y = rng.integers(3, size=examples)
     x = rng.normal(size=(examples, width)) + 0.6 * rng.normal(size=(3, width))[y]
     svm = LinearSVM().fit(x, y)
-    rows = svm.standardised(x).numpy()
+    rows = svm.standardise(x).numpy()
     plain = LinearSVC(C=svm.cost_, fit_intercept=False, tol=1e-6, max_iter=10_000).fit(rows, y)
     np.testing.assert_allclose(svm.decision_function(x), plain.decision_function(rows), atol=0.02)
 
 
 def test_classes_that_share_four_patches_merge_and_one_that_shares_fewer_is_dropped():
     nearest = np.array([np.arange(start, start + 10) for start in (0, 6, 14, 30)])
-    patches, classes = merged_classes(nearest)
+    patches, classes = merge_classes(nearest)
     assert patches.tolist() == [*range(16), *range(30, 40)]
     assert classes.tolist() == [0] * 16 + [1] * 10
 
 
 def test_a_fixed_noisy_set_always_draws_a_wrong_label():
     labels = np.arange(40_000) % 4
-    offsets = (falsify(labels, 0.3, np.random.default_rng(0)) - labels) % 4
+    offsets = (corrupt_labels(labels, 0.3, np.random.default_rng(0)) - labels) % 4
     np.testing.assert_allclose(np.bincount(offsets) / len(labels), [0.7, 0.1, 0.1, 0.1], atol=0.01)
 
 
 def test_top_five_error():
     probabilities = np.tile(np.arange(10.0), (4, 1))
-    assert [error_of(probabilities, np.array([9, 5, 4, 0]), top) for top in (1, 5)] == [0.75, 0.5]
+    assert [compute_error(probabilities, np.array([9, 5, 4, 0]), top) for top in (1, 5)] == [
+        0.75,
+        0.5,
+    ]
 
 
 def test_local_contrast_normalisation_against_loops():
@@ -148,7 +150,9 @@ def test_the_papers_networks(notation, bands, size, sides, weights):
 
 def test_cifar100_has_twenty_groups_of_five():
     names = " ".join(disturb_presets._CIFAR100_GROUPS).split()
-    assert np.bincount(disturb_presets.cifar100_groups(sorted(set(names)))).tolist() == [5] * 20
+    assert (
+        np.bincount(disturb_presets.look_up_superclasses(sorted(set(names)))).tolist() == [5] * 20
+    )
 
 
 def test_both_methods_work_on_anyones_images():
@@ -176,7 +180,7 @@ def test_mirrored_features_ignore_which_side_a_thing_is_on():
 @pytest.mark.parametrize("notation", ["[C3(S1P1)@4]-FC8-D0.5", "[C3(S1P1)@4]-FC8-D0.5-FC10"])
 def test_the_layer_of_the_classes_is_there_once(notation):
     settings = DisturbSettings(network=notation, dropout=False)
-    network = network_for(settings, Preprocessing(size=8, bands=1), classes=10)
+    network = build_network(settings, Preprocessing(size=8, bands=1), classes=10)
     assert network.notation == "C3(S1P1)@4-FC8-FC10"
 
 

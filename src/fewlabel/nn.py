@@ -8,7 +8,7 @@ from fewlabel.augment import Transformations, Views, Windows
 from fewlabel.data.sources import Images, find_images
 from fewlabel.fit.intake import read_for_training
 from fewlabel.models.network import Network
-from fewlabel.objectives.contrastive import ContrastedViews
+from fewlabel.objectives.contrastive import ContrastiveObjective
 from fewlabel.objectives.disturb_label import DisturbLabelLoss
 from fewlabel.progress import QUIET
 
@@ -35,4 +35,4 @@ def pretraining_objective(
         torch.from_numpy(read.pixels).to(device), read.preprocessing, transformations, size
     )
     seeds = Windows.whole(np.arange(len(read.pixels)))
-    return ContrastedViews(backbone, width, views, seeds, batch=batch).to(device)
+    return ContrastiveObjective(backbone, width, views, seeds, batch=batch).to(device)

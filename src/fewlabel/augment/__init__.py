@@ -1,6 +1,6 @@
 """From images to randomly transformed views, a batch at a time."""
 
-from fewlabel.augment.pixels import scale_in_batches, scale_pixels, take, to_device
+from fewlabel.augment.pixels import scale_in_batches, scale_pixels, take_rows, to_device
 from fewlabel.augment.transformations import Transformations
 from fewlabel.augment.views import Views
 from fewlabel.augment.windows import Windows, sample_seed_patches
@@ -12,6 +12,6 @@ __all__ = [
     "sample_seed_patches",
     "scale_in_batches",
     "scale_pixels",
-    "take",
+    "take_rows",
     "to_device",
 ]

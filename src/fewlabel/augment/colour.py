@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewlabel.augment.transformations import Floats, Transformations, log_uniform, symmetric
+from fewlabel.augment.transformations import Floats, Transformations, map_log_uniform, map_symmetric
 
 RANDOM_NUMBERS = 9  # and two for each band
 
@@ -17,21 +17,21 @@ _TINY = 1e-6
 
 
 @dataclass(frozen=True)
-class PrincipalColours:
+class ColourPCA:
     """The mean of a set of pixels, and their principal components as columns."""
 
     mean: Floats
     components: Floats
 
     @classmethod
-    def of(cls, images: Tensor) -> Self:
+    def fit(cls, images: Tensor) -> Self:
         pixels = images.transpose(0, 1).flatten(1).cpu().numpy().astype(np.float64)
         covariance = np.atleast_2d(np.cov(pixels, bias=True))
         return cls(pixels.mean(axis=1), np.linalg.eigh(covariance).eigenvectors)
 
 
-def colour_maps(
-    augmentations: Transformations, colours: PrincipalColours, uniform: Floats
+def build_colour_maps(
+    augmentations: Transformations, colours: ColourPCA, uniform: Floats
 ) -> tuple[Floats, Floats]:
     """For each view, the matrix and offset that apply PCA colour, brightness, cast, hue and grey.
 
@@ -39,26 +39,26 @@ def colour_maps(
     """
     brightness_u, hue_u, grey_u = uniform[:, :3].T[:, :, None, None]
     pca_u, cast_u = np.split(uniform[:, None, RANDOM_NUMBERS:], 2, axis=2)
-    factors = log_uniform(augmentations.pca, pca_u)
+    factors = map_log_uniform(augmentations.pca, pca_u)
     pca = (colours.components * factors) @ colours.components.T
     offset = colours.mean - pca @ colours.mean
 
-    gains = log_uniform(augmentations.brightness, brightness_u) * log_uniform(
+    gains = map_log_uniform(augmentations.brightness, brightness_u) * map_log_uniform(
         augmentations.cast, cast_u
     )
     after = gains * np.eye(len(colours.mean))
     if len(colours.mean) == 3:
-        angle = 2 * np.pi * symmetric(augmentations.hue, hue_u)
+        angle = 2 * np.pi * map_symmetric(augmentations.hue, hue_u)
         chroma = np.cos(angle) * (np.eye(3) - _TO_GREY) + np.sin(angle) * _AROUND_GREY
         after = (_TO_GREY + chroma * (grey_u >= augmentations.grey)) @ after
     return after @ pca, after @ offset[:, :, None]
 
 
-def tone_curves(augmentations: Transformations, uniform: Floats) -> Floats:
+def build_tone_curves(augmentations: Transformations, uniform: Floats) -> Floats:
     """For each view, the power, gain and offset of saturation and then of value: (views, 2, 3)."""
-    power = log_uniform(augmentations.power, uniform[:, 3:5])
-    gain = log_uniform(augmentations.gain, uniform[:, 5:7])
-    return np.stack([power, gain, symmetric(augmentations.offset, uniform[:, 7:9])], axis=2)
+    power = map_log_uniform(augmentations.power, uniform[:, 3:5])
+    gain = map_log_uniform(augmentations.gain, uniform[:, 5:7])
+    return np.stack([power, gain, map_symmetric(augmentations.offset, uniform[:, 7:9])], axis=2)
 
 
 def change_tone(rgb: Tensor, curves: Tensor) -> None:

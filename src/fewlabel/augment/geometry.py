@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fewlabel.augment.transformations import Floats, Transformations, log_uniform, symmetric
+from fewlabel.augment.transformations import Floats, Transformations, map_log_uniform, map_symmetric
 from fewlabel.augment.windows import Indices, Windows
 
 RANDOM_NUMBERS = 11
 
 
-def affine_maps(augmentations: Transformations, windows: Windows, uniform: Floats) -> Floats:
+def build_affine_maps(augmentations: Transformations, windows: Windows, uniform: Floats) -> Floats:
     """For each window, the 2×3 matrix that takes a point of the view to a point of the image."""
     crop_u, scale_u, stretch_u, rotation_u, turn_u = uniform[:, :5].T
     flip_u, place_u, shift_u = uniform[:, 5:7], uniform[:, 7:9], uniform[:, 9:11]
@@ -21,14 +21,16 @@ def affine_maps(augmentations: Transformations, windows: Windows, uniform: Float
     if augmentations.crop_places > 1:
         place_u = np.floor(place_u * augmentations.crop_places) / (augmentations.crop_places - 1)
 
-    stretch = np.sqrt(log_uniform(augmentations.stretch, stretch_u))
-    kept = log_uniform(augmentations.crop, crop_u)[:, None] * np.stack(
+    stretch = np.sqrt(map_log_uniform(augmentations.stretch, stretch_u))
+    kept = map_log_uniform(augmentations.crop, crop_u)[:, None] * np.stack(
         [stretch, 1 / stretch], axis=1
     )
-    move = symmetric(np.maximum(1 - kept, 0), place_u) + symmetric(2 * augmentations.shift, shift_u)
-    extent = kept / log_uniform(augmentations.scale, scale_u)[:, None]
+    move = map_symmetric(np.maximum(1 - kept, 0), place_u) + map_symmetric(
+        2 * augmentations.shift, shift_u
+    )
+    extent = kept / map_log_uniform(augmentations.scale, scale_u)[:, None]
 
-    angle = np.radians(symmetric(augmentations.rotation, rotation_u))
+    angle = np.radians(map_symmetric(augmentations.rotation, rotation_u))
     if augmentations.turns:
         angle += np.floor(4 * turn_u) * np.pi / 2
     cos, sin = np.cos(angle), np.sin(angle)
@@ -42,7 +44,7 @@ def affine_maps(augmentations: Transformations, windows: Windows, uniform: Float
     return np.concatenate([linear, (windows.centres + sides * move)[:, :, None]], axis=2)
 
 
-def source_sizes(maps: Floats, image_size: int, view_size: int) -> Indices:
+def choose_source_sizes(maps: Floats, image_size: int, view_size: int) -> Indices:
     """The size to shrink each image to before sampling, so that its view does not alias.
 
     The sizes are half an octave apart, which keeps them few and leaves a step of at most
@@ -65,14 +67,16 @@ def warp(pixels: Tensor, maps: Tensor, source_size: int, view_size: int) -> Tens
         if not (images.is_cpu and images.dtype == torch.uint8):  # that one has a fast resize
             images = images.float()
         images = functional.interpolate(images, source_size, mode="bilinear", antialias=True)
-    grid = (maps.flatten(1) @ _grid_basis(view_size, maps.device)).view(-1, view_size, view_size, 2)
+    grid = (maps.flatten(1) @ _build_grid_basis(view_size, maps.device)).view(
+        -1, view_size, view_size, 2
+    )
     # Clamping, unlike padding_mode="border", is there on every device.
     edge = 1 - 1 / source_size
     return functional.grid_sample(images.float(), grid.clamp_(-edge, edge), align_corners=False)
 
 
 @cache
-def _grid_basis(size: int, device: torch.device) -> Tensor:
+def _build_grid_basis(size: int, device: torch.device) -> Tensor:
     """What takes flattened 2×3 maps to their sampling grids in one matrix product."""
     steps = (2 * torch.arange(size) + 1) / size - 1
     y, x = torch.meshgrid(steps, steps, indexing="ij")

@@ -31,7 +31,7 @@ def scale_in_batches(
     return (scale_pixels(batch, preprocessing) for batch in pixels.tensor_split(batches))
 
 
-def take(pixels: Tensor, indices: np.ndarray) -> Tensor:
+def take_rows(pixels: Tensor, indices: np.ndarray) -> Tensor:
     """`pixels[indices]`, moved as bytes, since not every device can index 16-bit pixels."""
     rows = pixels.view(torch.uint8).index_select(0, to_device(indices, pixels.device))
     return rows.view(pixels.dtype)

@@ -60,10 +60,10 @@ class Transformations:
         return (self.power, self.gain, self.offset) != (UNCHANGED, UNCHANGED, 0.0)
 
 
-def log_uniform(factors: Factors, uniform: Floats) -> Floats:
+def map_log_uniform(factors: Factors, uniform: Floats) -> Floats:
     low, high = factors
     return low * (high / low) ** uniform
 
 
-def symmetric(bound: float | Floats, uniform: Floats) -> Floats:
+def map_symmetric(bound: float | Floats, uniform: Floats) -> Floats:
     return bound * (2 * uniform - 1)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fewlabel.augment import colour, geometry
-from fewlabel.augment.pixels import scale_pixels, take, to_device
+from fewlabel.augment.pixels import scale_pixels, take_rows, to_device
 from fewlabel.augment.transformations import Floats, Transformations
 from fewlabel.augment.windows import Windows
 from fewlabel.data.preprocessing import Preprocessing
@@ -50,13 +50,13 @@ class Views:
     def cut(self, windows: Windows, uniform: Floats) -> Tensor:
         """The views, (windows, bands, size, size), that these random numbers stand for."""
         geometry_u, colour_u = np.split(uniform, [geometry.RANDOM_NUMBERS], axis=1)
-        maps = geometry.affine_maps(self.augmentations, windows, geometry_u)
-        source_sizes = geometry.source_sizes(maps, self.preprocessing.size, self.size)
-        matrix, offset = colour.colour_maps(self.augmentations, self._colours, colour_u)
+        maps = geometry.build_affine_maps(self.augmentations, windows, geometry_u)
+        source_sizes = geometry.choose_source_sizes(maps, self.preprocessing.size, self.size)
+        matrix, offset = colour.build_colour_maps(self.augmentations, self._colours, colour_u)
         # The scaling to 0..1 rides along in the colour matrix.
         matrix = matrix / (self.preprocessing.high - self.preprocessing.low)
         offset = offset - matrix.sum(axis=2, keepdims=True) * self.preprocessing.low
-        curves = colour.tone_curves(self.augmentations, colour_u)
+        curves = colour.build_tone_curves(self.augmentations, colour_u)
 
         # Views with one source size are made together, so the work is sorted by it.
         order, device = np.argsort(source_sizes, kind="stable"), self.pixels.device
@@ -64,20 +64,20 @@ class Views:
         views = torch.empty(len(windows), self.preprocessing.bands, self.size**2, device=device)
         # Pixel positions need more digits than the bfloat16 that the caller may be training in.
         with torch.autocast(device.type, enabled=False):
-            for source_size, rows in self._parts(source_sizes[order]):
+            for source_size, rows in self._split_by_source_size(source_sizes[order]):
                 its_maps, its_offset, its_matrix, its_curves = (each[rows] for each in numbers)
-                pixels = take(self.pixels, windows.images[order[rows]])
+                pixels = take_rows(self.pixels, windows.images[order[rows]])
                 warped = geometry.warp(pixels, its_maps, source_size, self.size).flatten(2)
                 torch.baddbmm(its_offset, its_matrix, warped, out=views[rows])
                 if self.preprocessing.bands == 3 and self.augmentations.changes_tone:
                     colour.change_tone(views[rows], its_curves)
-        return take(views, np.argsort(order)).unflatten(2, (self.size, self.size))
+        return take_rows(views, np.argsort(order)).unflatten(2, (self.size, self.size))
 
     @cached_property
-    def _colours(self) -> colour.PrincipalColours:
-        return colour.PrincipalColours.of(self.sample())
+    def _colours(self) -> colour.ColourPCA:
+        return colour.ColourPCA.fit(self.sample())
 
-    def _parts(self, source_sizes: np.ndarray) -> Iterator[tuple[int, slice]]:
+    def _split_by_source_size(self, source_sizes: np.ndarray) -> Iterator[tuple[int, slice]]:
         """Runs of one source size; on a CPU, short enough to stay in its cache."""
         at_a_time = 1 + _PIXELS_IN_CACHE * torch.get_num_threads() // self.size**2
         for size, first, count in zip(

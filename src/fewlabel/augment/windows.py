@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from fewlabel.augment.pixels import take
+from fewlabel.augment.pixels import take_rows
 from fewlabel.augment.transformations import Floats
 
 Indices = NDArray[np.int64]
@@ -52,18 +52,18 @@ def sample_seed_patches(
     draws, corners = rng.random(count), np.empty((count, 2))
     at_a_time = max(1, _PIXELS_AT_A_TIME // size**2)
     for start in range(0, len(order), at_a_time):
-        area = _summed_energy(take(pixels, order[start : start + at_a_time]))
+        area = _integrate_gradient_energy(take_rows(pixels, order[start : start + at_a_time]))
         in_part = np.flatnonzero(places // at_a_time == start // at_a_time)
         for width in np.unique(widths[in_part]).tolist():
             rows = in_part[widths[in_part] == width]
             strips = area[:, width:] - area[:, :-width]
             energy = (strips[:, :, width:] - strips[:, :, :-width]).reshape(len(area), -1)
-            positions = _draw(energy, places[rows] - start, draws[rows])
+            positions = _sample_columns(energy, places[rows] - start, draws[rows])
             corners[rows, 1], corners[rows, 0] = np.divmod(positions, size - width + 1)
     return Windows(order[places], (2 * corners + widths[:, None]) / size - 1, widths / size)
 
 
-def _summed_energy(pixels: Tensor) -> Floats:
+def _integrate_gradient_energy(pixels: Tensor) -> Floats:
     """The squared gradient, summed over all that lies above and left of each corner."""
     values = pixels.cpu().float().permute(0, 3, 1, 2).contiguous()
     across = values.diff(dim=3, append=values[..., -1:])
@@ -72,7 +72,7 @@ def _summed_energy(pixels: Tensor) -> Floats:
     return functional.pad(energy.cumsum(1).cumsum(2), (1, 0, 1, 0)).numpy()
 
 
-def _draw(weights: Floats, rows: Indices, uniform: Floats) -> Indices:
+def _sample_columns(weights: Floats, rows: Indices, uniform: Floats) -> Indices:
     """For each of `rows`, a column in proportion to that row's weights; evenly, if all are 0."""
     weights = weights.clip(0) + 1e-30
     # Each row adds 1 to the running sum, so one search serves them all.

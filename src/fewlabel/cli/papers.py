@@ -65,7 +65,7 @@ def reproduce(
     reporter = begin(quiet=quiet)
     from fewlabel.papers.reproduce import run
 
-    typer.echo(run(options, data, out, reporter, started).markdown())
+    typer.echo(run(options, data, out, reporter, started).format_markdown())
 
 
 def preview(

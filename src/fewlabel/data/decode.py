@@ -49,7 +49,7 @@ def decode(source: Source, size: int, stack: str | None = None, *, squeeze: bool
         raise FewlabelError(f"damaged or unreadable ({error})") from error
 
 
-def longer_side(source: Source, stack: str | None) -> int | None:
+def measure_longer_side(source: Source, stack: str | None) -> int | None:
     """From the header alone, where Pillow reads the file. None if it cannot be read."""
     with suppress(Exception):  # `decode` names the cause
         image = _open(_fetched(source), stack)

@@ -11,7 +11,7 @@ from os.path import isabs
 import numpy as np
 
 from fewlabel.data.cache import Cache
-from fewlabel.data.decode import longer_side
+from fewlabel.data.decode import measure_longer_side
 from fewlabel.data.decoded import Chunk, Decoded, empty_pixels
 from fewlabel.data.images import Entry, Pixels, hash_bytes
 from fewlabel.data.preprocessing import Decoding, Preprocessing
@@ -78,10 +78,10 @@ def read_in_parts(
         raise _none_readable(failures)
 
 
-def typical_side(entries: Sequence[Entry], stack: str | None) -> int:
+def measure_typical_side(entries: Sequence[Entry], stack: str | None) -> int:
     """The median longer side of a sample of the images; 0 if none of those can be read."""
     sample = entries[:: max(1, len(entries) // 15)]
-    sides = [side for entry in sample if (side := longer_side(entry.source, stack))]
+    sides = [side for entry in sample if (side := measure_longer_side(entry.source, stack))]
     return int(np.median(sides or 0))
 
 

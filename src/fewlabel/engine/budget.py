@@ -11,7 +11,7 @@ class Budget:
     steps: int | None = None
     deadline: float | None = None
 
-    def first(self, share: float) -> "Budget":
+    def take_share(self, share: float) -> "Budget":
         """That share of the steps, and of the time from now."""
         now = time.monotonic()
         return Budget(
@@ -19,11 +19,11 @@ class Budget:
             deadline=None if self.deadline is None else now + share * (self.deadline - now),
         )
 
-    def after(self, steps: int) -> "Budget":
+    def subtract_steps(self, steps: int) -> "Budget":
         """What is left once `steps` are taken."""
         return Budget(steps=self.steps and max(self.steps - steps, 0), deadline=self.deadline)
 
-    def done(self, steps: int, started: float) -> float:
+    def measure_progress(self, steps: int, started: float) -> float:
         """The share that is spent, from 0 to 1, by `steps` that began at `started`."""
         shares = [0.0]
         if self.steps is not None:

@@ -15,7 +15,7 @@ from torch import Tensor, distributed, nn
 
 from fewlabel.errors import FewlabelError
 
-_LEAST_BATCH, _MOST_PARTS = 16, 4  # batch normalisation is local, and needs enough images
+_MIN_LOCAL_BATCH, _MAX_BATCH_PARTS = 16, 4  # batch normalisation is local, and needs enough images
 _BROKEN_LINK = re.compile(r"gloo|nccl|by peer", re.IGNORECASE)
 
 
@@ -41,7 +41,7 @@ class ProcessGroup:
         return self.rank == 0
 
     @contextmanager
-    def joined(self, device: torch.device) -> Iterator[None]:
+    def connect(self, device: torch.device) -> Iterator[None]:
         if self.size == 1:
             yield
             return
@@ -84,11 +84,13 @@ class ProcessGroup:
     def all_agree(self, vote: bool) -> bool:
         return bool(self.map_rows(lambda _: torch.tensor([[vote]]), np.arange(self.size), 1).all())
 
-    def share(self, batch: int) -> int:
+    def split_batch(self, batch: int) -> int:
         """This process's part of a batch. Where parts would be too small, the batch grows."""
-        return max(math.ceil(batch / min(self.size, _MOST_PARTS)), min(batch, _LEAST_BATCH))
+        return max(
+            math.ceil(batch / min(self.size, _MAX_BATCH_PARTS)), min(batch, _MIN_LOCAL_BATCH)
+        )
 
-    def own(self, count: int) -> np.ndarray:
+    def shard_rows(self, count: int) -> np.ndarray:
         """This process's part of `count` rows. Parts are equal, so a few rows may come twice."""
         return np.arange(self.rank, self.size * math.ceil(count / self.size), self.size) % count
 
@@ -98,21 +100,21 @@ class ProcessGroup:
         """`compute(rows)`, of (rows, `width`) on the CPU. Each row is computed by one process."""
         if self.size == 1:
             return compute(rows)
-        whole = torch.zeros(len(rows), width)
+        combined = torch.zeros(len(rows), width)
         if self.rank < len(rows):
-            whole[self.rank :: self.size] = compute(rows[self.rank :: self.size])
-        distributed.all_reduce(whole)
-        return whole
+            combined[self.rank :: self.size] = compute(rows[self.rank :: self.size])
+        distributed.all_reduce(combined)
+        return combined
 
-    def all_gather(self, own: Tensor) -> Tensor:
+    def all_gather(self, local: Tensor) -> Tensor:
         """Every process's rows, for a loss that each computes on them all."""
         if self.size == 1:
-            return own
-        own = own.float()
-        parts = [torch.empty_like(own) for _ in range(self.size)]
-        distributed.all_gather(parts, own.detach())
+            return local
+        local = local.float()
+        parts = [torch.empty_like(local) for _ in range(self.size)]
+        distributed.all_gather(parts, local.detach())
         # Each process finds only its own rows' part of the gradient, and the parts are averaged.
-        parts[self.rank] = own + (self.size - 1) * (own - own.detach())
+        parts[self.rank] = local + (self.size - 1) * (local - local.detach())
         return torch.cat(parts)
 
     def synchronise(self, objective: nn.Module) -> nn.Module:

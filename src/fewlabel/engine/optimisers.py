@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
-from torch.optim import SGD, AdamW, Optimizer
+from torch.optim import AdamW, Optimizer
 
 
 class Muon(Optimizer):
@@ -65,8 +65,3 @@ def build_muon_and_adam(module: nn.Module, muon_rate: float, adam_rate: float) -
     rest = [weight for weight in module.parameters() if all(weight is not f for f in filters)]
     adam = AdamW(rest, adam_rate, weight_decay=0, fused=True)
     return [Muon(filters, muon_rate), adam] if filters else [adam]
-
-
-def build_sgd(module: nn.Module, rate: float, weight_decay: float) -> list[Optimizer]:
-    """Both papers' optimiser."""
-    return [SGD(module.parameters(), rate, momentum=0.9, weight_decay=weight_decay, fused=True)]

@@ -24,7 +24,7 @@ _TRAINING_TO_SAVING, _LEAST_SECONDS, _MOST_SECONDS = 200, 1.0, 20.0
 _CURVE_POINTS = 50
 
 
-class _Curve(nn.Module):
+class _LossCurve(nn.Module):
     """For each equal part of a stage, its steps and the sum of their losses."""
 
     def __init__(self, device: torch.device) -> None:
@@ -32,11 +32,11 @@ class _Curve(nn.Module):
         self.steps = nn.Buffer(torch.zeros(_CURVE_POINTS, dtype=torch.int64))
         self.losses = nn.Buffer(torch.zeros(_CURVE_POINTS, device=device))
 
-    def add(self, done: float, loss: Tensor) -> None:
-        self.steps[int(done * _CURVE_POINTS)] += 1
-        self.losses[int(done * _CURVE_POINTS)] += loss
+    def add(self, progress: float, loss: Tensor) -> None:
+        self.steps[int(progress * _CURVE_POINTS)] += 1
+        self.losses[int(progress * _CURVE_POINTS)] += loss
 
-    def points(self) -> list[tuple[int, float]]:
+    def list_points(self) -> list[tuple[int, float]]:
         steps, means = self.steps.cumsum(0), self.losses.cpu() / self.steps
         return list(zip(*(each[self.steps > 0].tolist() for each in (steps, means)), strict=True))
 
@@ -58,7 +58,7 @@ class Trainer:
     curves: dict[str, list[tuple[int, float]]] = field(default_factory=dict)
 
     @contextmanager
-    def seeded(self, stage: str, *numbers: int) -> Iterator[np.random.Generator]:
+    def fork_rng(self, stage: str, *numbers: int) -> Iterator[np.random.Generator]:
         """Yield a generator, and seed PyTorch's meanwhile. The caller's own are left alone."""
         rng = np.random.default_rng([self.seed, zlib.crc32(stage.encode()), *numbers])
         device = self.hardware.device
@@ -85,43 +85,48 @@ class Trainer:
         budget: Budget,
     ) -> int:
         """Train until the budget or the schedule ends, and return the number of steps."""
-        curve = _Curve(self.hardware.device)
+        curve = _LossCurve(self.hardware.device)
         state = nn.ModuleList(p for p in (objective, schedule, curve) if isinstance(p, nn.Module))
-        at = self.checkpointer and self.checkpointer.restore(stage, state, optimisers)
-        at = at or Position(0, time.monotonic(), budget.deadline)
-        budget, due = replace(budget, deadline=at.deadline), time.monotonic() + _LEAST_SECONDS
+        position = self.checkpointer and self.checkpointer.restore(stage, state, optimisers)
+        position = position or Position(0, time.monotonic(), budget.deadline)
+        budget, due = replace(budget, deadline=position.deadline), time.monotonic() + _LEAST_SECONDS
         groups = [group for optimiser in optimisers for group in optimiser.param_groups]
         rates = [group["lr"] for group in groups]
-        stepped = self.process_group.synchronise(objective).train()
+        synchronised = self.process_group.synchronise(objective).train()
         with self.reporter.bar(stage) as show:
-            while not at.finished:
-                done = budget.done(at.step, at.started)
-                done = done if budget.deadline is None else self.process_group.broadcast(done)
-                show(done)
-                if factor := done < 1 and schedule(at.step, done):
+            while not position.finished:
+                progress = budget.measure_progress(position.step, position.started)
+                progress = (
+                    progress if budget.deadline is None else self.process_group.broadcast(progress)
+                )
+                show(progress)
+                if factor := progress < 1 and schedule(position.step, progress):
                     for group, rate in zip(groups, rates, strict=True):
                         group["lr"] = rate * factor
-                    curve.add(done, self.step(stage, at.step, stepped, optimisers))
-                at = replace(at, step=at.step + 1) if factor else replace(at, finished=True)
-                if (now := time.monotonic()) > due or at.finished:
+                    curve.add(progress, self.step(stage, position.step, synchronised, optimisers))
+                position = (
+                    replace(position, step=position.step + 1)
+                    if factor
+                    else replace(position, finished=True)
+                )
+                if (now := time.monotonic()) > due or position.finished:
                     check_finite(stage, [curve.losses, *objective.state_dict().values()])
                     if self.checkpointer:
-                        self.checkpointer.save(stage, state, optimisers, at)
+                        self.checkpointer.save(stage, state, optimisers, position)
                     pause = _TRAINING_TO_SAVING * (time.monotonic() - now)
                     due = time.monotonic() + min(max(pause, _LEAST_SECONDS), _MOST_SECONDS)
         objective.eval()
-        self.curves[stage] = curve.points()
-        self.reporter.say(
-            f"{stage}: {format_count(at.step, 'step')} in {time.monotonic() - at.started:.0f} s."
-        )
-        return at.step
+        self.curves[stage] = curve.list_points()
+        seconds = time.monotonic() - position.started
+        self.reporter.say(f"{stage}: {format_count(position.step, 'step')} in {seconds:.0f} s.")
+        return position.step
 
     def step(
         self, stage: str, step: int, objective: nn.Module, optimisers: Sequence[Optimizer]
     ) -> Tensor:
         """Nothing here waits for a GPU, not even for the loss."""
-        seeded = self.seeded(stage, step, self.process_group.rank)
-        with seeded as rng, self.hardware.autocast(), torch.enable_grad():
+        forked = self.fork_rng(stage, step, self.process_group.rank)
+        with forked as rng, self.hardware.autocast(), torch.enable_grad():
             loss = objective(rng)
         loss.backward()
         with self.hardware.autocast():  # for Muon's matrix products

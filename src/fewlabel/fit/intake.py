@@ -8,7 +8,7 @@ import numpy as np
 from fewlabel.augment.windows import Indices
 from fewlabel.data.images import Entry, find_duplicates, spelling_key
 from fewlabel.data.preprocessing import Decoding
-from fewlabel.data.reader import ImageSet, describe_failures, read_images, typical_side
+from fewlabel.data.reader import ImageSet, describe_failures, measure_typical_side, read_images
 from fewlabel.data.sources import drop_repeats
 from fewlabel.errors import FewlabelError, format_count, format_list
 from fewlabel.fit import plan
@@ -44,7 +44,7 @@ def read_for_training(
     if not entries:
         raise FewlabelError("No image is left to train on.")
     stack = stack or (start.preprocessing.stack if start else None)
-    side = typical_side(entries, stack) or plan.LARGEST_SIZE
+    side = measure_typical_side(entries, stack) or plan.LARGEST_SIZE
     size = size or (start.preprocessing.size if start else plan.working_size(side, largest))
     preprocessing = replace(
         start.preprocessing if start else Decoding(size=size), size=size, stack=stack

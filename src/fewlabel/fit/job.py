@@ -210,7 +210,7 @@ class Job:
         bands = self.images.preprocessing.bands
         if self.start:
             return self.start.network
-        with self.trainer.seeded("Network"):
+        with self.trainer.fork_rng("Network"):
             network = Network(notation, bands=bands, size=view)
         network.measure_inputs(self.views.sample().cpu())
         return network

@@ -60,7 +60,7 @@ def learn(
         )
         opinions, probe = [] if work.plenty else on_frozen(frozen, known), (known, frozen[:count])
 
-    with stages.trainer.seeded("Folds") as rng:
+    with stages.trainer.fork_rng("Folds") as rng:
         folds = labels.folds(work.folds, rng)
     trials = []
     for fold in range(work.trials):
@@ -70,7 +70,9 @@ def learn(
             f"Trial {fold + 1} of {work.trials}",
             labels[folds != fold],
             lr_scale,
-            budget.after(steps).first(work.trial_steps / (work.steps - fold * work.trial_steps)),
+            budget.subtract_steps(steps).take_share(
+                work.trial_steps / (work.steps - fold * work.trial_steps)
+            ),
             probe=probe and (known[~rows], probe[1][np.flatnonzero(~rows)]),
         )
         trials.append((rows, tried.features(both, both_ways=work.trials == 1)))
@@ -94,7 +96,7 @@ def learn(
         lr_scale = _GENTLE_EFFORT
         if not (stages.options.steps or budget.deadline):
             budget = Budget(steps=steps + _GENTLE_STEPS)
-    last = budget.after(steps)
+    last = budget.subtract_steps(steps)
     steps += stages.learn_labels(
         stage, taught, lr_scale, last, probe=probe, sample_weight=sample_weight
     )
@@ -124,7 +126,7 @@ def _within_time(
     seconds, most = 0.0, max(_MOST_LABELS_FOR_HEADS, work.pool)
     if budget.deadline:
         seconds, most = stages.trainer.compute_once("Speed", seconds_an_image).tolist()
-    with stages.trainer.seeded("Pool") as rng:
+    with stages.trainer.fork_rng("Pool") as rng:
         count = int(np.clip(most, _LEAST_LABELS_FOR_HEADS, _MOST_LABELS_FOR_HEADS))
         known = labels if len(labels.images) <= count else labels.at_most(count, rng)
         pool = rng.permutation(np.setdiff1d(np.arange(len(stages.views.pixels)), labels.images))
@@ -154,7 +156,7 @@ def _finished(
         scale = scale_for(ridge.scores(features[count:]), teacher.confidence())
     else:
         ridge, scale = known.ridge(features), teacher.scale if teacher else TYPICAL_SCALE
-    with stages.trainer.seeded("Head"):
+    with stages.trainer.fork_rng("Head"):
         head = Head(stages.network.width, len(known.classes))
     head.imitate(ridge, features, scale)
     return Learned(head.eval(), teacher, steps, known, features)

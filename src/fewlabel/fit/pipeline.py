@@ -64,10 +64,10 @@ def _fit(job: Job) -> Trained:
     work = plan.Work.of(stages.pace, labels, count - labeled, lr_scale)
     first = work.pretraining_steps(stages.pace, count) if pretrains else 0
 
-    budget = job.budget(survey.steps + first + work.steps).after(survey.steps)
+    budget = job.budget(survey.steps + first + work.steps).subtract_steps(survey.steps)
     share = plan.pretraining_share(first, work, job.options)
-    steps = stages.pretrain(budget.first(share)) if first else 0
-    budget, before = budget.after(steps), job.learned_before()
+    steps = stages.pretrain(budget.take_share(share)) if first else 0
+    budget, before = budget.subtract_steps(steps), job.learned_before()
     learned = learn(stages, labels, work, lr_scale, budget, pretrained=pretrained, learned=before)
     estimate = _estimate(learned.teacher, labels, job.trainer.reporter)
     settings = {
@@ -102,7 +102,7 @@ def _estimate(teacher: Teacher | None, labels: Labels, reporter: Reporter) -> Es
 
 def _examples(stages: Stages, labels: Labels) -> np.ndarray:
     views = stages.pace.labels.of(stages.views)
-    with stages.trainer.seeded("Examples") as rng:
+    with stages.trainer.fork_rng("Examples") as rng:
         images = labels.at_most(_EXAMPLES, rng).images[:_EXAMPLES]
         plain = replace(views, augmentations=Transformations())
         columns = [v.draw(Windows.whole(images), rng) for v in (plain, *[views] * _VIEWS_OF_EACH)]

@@ -32,7 +32,7 @@ def train_into(
     reporter = reporter if process_group.is_rank_zero else SILENT
     # A run may have been killed after it saved its model, and before it could say so.
     earlier = run_that_saved(out) if options.resume and process_group.is_rank_zero else None
-    with process_group.joined(Hardware.choose(options.device, process_group).device):
+    with process_group.connect(Hardware.choose(options.device, process_group).device):
         entries = find(reporter)  # only now, so that the others learn of a fault at once
         if process_group.is_rank_zero:
             check_destination(out, overwrite=options.overwrite or bool(earlier))

@@ -14,24 +14,24 @@ from fewlabel.augment import (
     Windows,
     sample_seed_patches,
     scale_in_batches,
-    take,
+    take_rows,
 )
 from fewlabel.augment.windows import Indices
 from fewlabel.config import Options
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.optimisers import build_muon_and_adam
-from fewlabel.engine.schedules import trapezoid
+from fewlabel.engine.schedules import compute_trapezoid_factor
 from fewlabel.engine.trainer import Trainer, check_finite
 from fewlabel.fit import plan
 from fewlabel.fit.calibration import TYPICAL_SCALE
 from fewlabel.fit.labels import Labels
 from fewlabel.inference.model import Head, compute_outputs
 from fewlabel.models.network import BothWays, Network
-from fewlabel.objectives.contrastive import ContrastedViews
+from fewlabel.objectives.contrastive import ContrastiveObjective
 from fewlabel.objectives.disturb_label import DisturbLabelLoss
-from fewlabel.objectives.marks import DrawnMarks
-from fewlabel.objectives.supervised import Supervised
-from fewlabel.objectives.surrogate import SurrogateClasses
+from fewlabel.objectives.marks import SyntheticDefectObjective
+from fewlabel.objectives.supervised import SupervisedObjective
+from fewlabel.objectives.surrogate import SurrogateObjective
 
 _VALUES_FOR_STATISTICS, _LEAST_FOR_STATISTICS = 1000 * 48**2, 100
 _LABELS_FOR_STATISTICS = 2000
@@ -55,11 +55,11 @@ class Stages:
         count, crops = len(self.views.pixels), self.pace.pretraining
         process_group, batch = (
             self.trainer.process_group,
-            self.trainer.process_group.share(crops.batch),
+            self.trainer.process_group.split_batch(crops.batch),
         )
         stage, whole = "Pretraining", replace(self.views, augmentations=self.pretraining_changes)
         objective: nn.Module
-        with self.trainer.seeded("Seeds") as rng:
+        with self.trainer.fork_rng("Seeds") as rng:
             if self.options.method == "surrogate":
                 share = crops.view / self.views.preprocessing.size
                 sides = [window / 32 * share for window in plan.SEED_WINDOWS]
@@ -68,13 +68,13 @@ class Stages:
                 views = replace(
                     whole, size=crops.view, augmentations=plan.shifted(whole.augmentations)
                 )
-                objective = SurrogateClasses(self.network, views, seeds, batch=batch)
+                objective = SurrogateObjective(self.network, views, seeds, batch=batch)
             elif self.options.method == "marks":
                 stage = "Pretraining on drawn marks"
-                objective = DrawnMarks(self.network, crops.of(whole), batch=batch)
+                objective = SyntheticDefectObjective(self.network, crops.of(whole), batch=batch)
             else:
-                seeds, views = Windows.whole(process_group.own(count)), crops.of(whole)
-                objective = ContrastedViews(
+                seeds, views = Windows.whole(process_group.shard_rows(count)), crops.of(whole)
+                objective = ContrastiveObjective(
                     self.network,
                     self.network.width,
                     views,
@@ -97,20 +97,20 @@ class Stages:
         sample_weight: np.ndarray | None = None,
     ) -> int:
         """`effort` scales the rates. The head starts as a fit to the features of `probe`."""
-        with self.trainer.seeded("Head") as rng:
+        with self.trainer.fork_rng("Head") as rng:
             head = Head(self.network.width, len(labels.classes), self.options.dropout)
             even = labels.at_most(_LABELS_FOR_STATISTICS, rng, even=True)
         if probe:
             # A random head's first gradients would undo what the features have learned.
             head.imitate(probe[0].ridge(probe[1]), probe[1], TYPICAL_SCALE)
         crops = self.pace.labels
-        objective = Supervised(
+        objective = SupervisedObjective(
             nn.Sequential(self.network, head),
             DisturbLabelLoss(self.options.alpha),
             crops.of(self.views),
             labels.images,
             labels.indices,
-            batch=self.trainer.process_group.share(
+            batch=self.trainer.process_group.split_batch(
                 crops.batch if sample_weight is None else self.pace.pseudo_batch
             ),
             balanced=True,
@@ -134,7 +134,7 @@ class Stages:
         def of(rows: Indices) -> Tensor:
             with self.trainer.hardware.autocast():
                 return compute_outputs(
-                    module, take(self.views.pixels, rows), self.views.preprocessing
+                    module, take_rows(self.views.pixels, rows), self.views.preprocessing
                 ).float()
 
         features = self.trainer.process_group.map_rows(of, images, self.network.width)
@@ -145,14 +145,14 @@ class Stages:
         """The normalisation was measured on crops, and prediction sees whole images."""
         backbone, preprocessing = self.network.backbone, self.views.preprocessing
         side = backbone.size if backbone else preprocessing.size
-        with self.trainer.seeded("Statistics") as rng, self.trainer.hardware.autocast():
+        with self.trainer.fork_rng("Statistics") as rng, self.trainer.hardware.autocast():
             count = max(_LEAST_FOR_STATISTICS, _VALUES_FOR_STATISTICS // side**2)
-            pixels = take(self.views.pixels, rng.permutation(images)[:count])
+            pixels = take_rows(self.views.pixels, rng.permutation(images)[:count])
             update_bn(scale_in_batches(pixels, preprocessing, side), self.network)
 
     def _train(self, stage: str, objective: nn.Module, lr_scale: float, budget: Budget) -> int:
         optimisers = self._optimisers(objective.to(self.trainer.hardware.device), lr_scale)
-        return self.trainer.train(stage, objective, optimisers, trapezoid, budget)
+        return self.trainer.train(stage, objective, optimisers, compute_trapezoid_factor, budget)
 
     def _optimisers(self, objective: nn.Module, lr_scale: float) -> list[Optimizer]:
         if not (backbone := self.network.backbone):

@@ -34,7 +34,7 @@ def surveyed(job: Job) -> Survey:
     assert job.labels
     if job.options.method == "marks":
         return Survey(job, *job.stages(job.unjudged_invariances()), judged=False)
-    with job.trainer.seeded("Invariances") as rng:
+    with job.trainer.fork_rng("Invariances") as rng:
         invariances, skill = judged(job.views, job.labels.at_most(_LABELS_FOR_JUDGING, rng), rng)
     process_group = job.trainer.process_group
     found = process_group.broadcast(asdict(invariances) if invariances else {})
@@ -61,11 +61,11 @@ def surveyed(job: Job) -> Survey:
 
 def _with_marks(job: Job) -> tuple[Survey, Skill]:
     stages, invariances = job.stages(job.unjudged_invariances())
-    most = job.budget(round(plan.MARKS_STEPS / _SHARE_FOR_MARKS)).first(_SHARE_FOR_MARKS)
+    most = job.budget(round(plan.MARKS_STEPS / _SHARE_FOR_MARKS)).take_share(_SHARE_FOR_MARKS)
     limit = plan.MARKS_STEPS if most.steps is None else min(most.steps, plan.MARKS_STEPS)
     steps = stages.pretrain(Budget(steps=limit, deadline=most.deadline))
     assert job.labels
-    with job.trainer.seeded("Marks") as rng:
+    with job.trainer.fork_rng("Marks") as rng:
         labels = job.labels.at_most(_LABELS_FOR_JUDGING, rng)
     features = stages.features(labels.images)
     skill = Skill.of(labels.ridge(features).held_out_scores(features), labels.indices)

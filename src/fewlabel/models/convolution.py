@@ -27,16 +27,16 @@ class Convolution(nn.Conv2d):
         super().__init__(inputs, outputs, kernel, padding=padding)
         self._padding = padding
 
-    def filters(self) -> Tensor:
+    def build_filters(self) -> Tensor:
         return self.weight
 
     def forward(self, input: Tensor) -> Tensor:
-        if not self._fourier_is_faster(input):
-            return functional.conv2d(input, self.filters(), self.bias, padding=self._padding)
-        output = fourier_convolution(input, self.filters(), self._padding)
+        if not self._is_fourier_faster(input):
+            return functional.conv2d(input, self.build_filters(), self.bias, padding=self._padding)
+        output = convolve_by_fourier(input, self.build_filters(), self._padding)
         return output if self.bias is None else output + self.bias.to(output.dtype)[:, None, None]
 
-    def _fourier_is_faster(self, maps: Tensor) -> bool:
+    def _is_fourier_faster(self, maps: Tensor) -> bool:
         # The choice rests on shapes and not on timings, so that a seed gives one result.
         if not maps.is_cpu or torch.compiler.is_compiling():
             return False
@@ -47,7 +47,7 @@ class Convolution(nn.Conv2d):
         output_side = side + 2 * self._padding - kernel + 1
         if side != width or not 0 < output_side <= side:
             return False
-        points = len(_transforms(side, kernel, self._padding)[0])
+        points = len(_build_transforms(side, kernel, self._padding)[0])
         products = batch * points**2 * pairs
         transforms = batch * (inputs + self.out_channels) * points * side * (points + side)
         transforms += points**2 * kernel**2 * pairs
@@ -56,22 +56,22 @@ class Convolution(nn.Conv2d):
         return cost < direct and points**2 * pairs <= _MOST_SPECTRUM_WEIGHTS
 
 
-def fourier_convolution(maps: Tensor, weight: Tensor, padding: int) -> Tensor:
+def convolve_by_fourier(maps: Tensor, weight: Tensor, padding: int) -> Tensor:
     """`functional.conv2d(maps, weight, padding=padding)` for square maps and kernels."""
     batch, inputs, side, _ = maps.shape
     outputs, _, kernel, _ = weight.shape
-    of_maps, of_kernel, inverse = _transforms(side, kernel, padding)
+    of_maps, of_kernel, inverse = _build_transforms(side, kernel, padding)
     points = len(of_maps)
 
-    spectrum = _along_both_axes(of_maps, maps.permute(2, 3, 0, 1).reshape(side, side, -1))
+    spectrum = _transform_both_axes(of_maps, maps.permute(2, 3, 0, 1).reshape(side, side, -1))
     filters = of_kernel @ weight.permute(2, 3, 1, 0).reshape(kernel**2, -1)
     product = torch.bmm(spectrum.view(-1, batch, inputs), filters.view(-1, inputs, outputs))
-    result = _along_both_axes(inverse, product.view(points, points, -1))
+    result = _transform_both_axes(inverse, product.view(points, points, -1))
     result = result.unflatten(2, (batch, outputs)).permute(2, 3, 0, 1)
     return result.contiguous(memory_format=torch.channels_last)
 
 
-def _along_both_axes(matrix: Tensor, planes: Tensor) -> Tensor:
+def _transform_both_axes(matrix: Tensor, planes: Tensor) -> Tensor:
     rows, side = matrix.shape
     halfway = (matrix @ planes.reshape(side, -1)).view(rows, side, -1)
     return torch.bmm(matrix.expand(rows, -1, -1), halfway)
@@ -79,7 +79,7 @@ def _along_both_axes(matrix: Tensor, planes: Tensor) -> Tensor:
 
 @cache
 @torch.inference_mode(False)
-def _transforms(side: int, kernel: int, padding: int) -> tuple[Tensor, Tensor, Tensor]:
+def _build_transforms(side: int, kernel: int, padding: int) -> tuple[Tensor, Tensor, Tensor]:
     """Real matrices A, B, C with which a correlation is C((A x) ⊙ (B w)); B is for both axes.
 
     They are the discrete Fourier transform and its inverse, with each complex product written as
@@ -89,14 +89,14 @@ def _transforms(side: int, kernel: int, padding: int) -> tuple[Tensor, Tensor, T
     frequencies = torch.arange(length // 2 + 1, dtype=torch.float64)
     is_real = (frequencies == 0) | (2 * frequencies == length)
 
-    def waves(places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def sample_waves(places: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         phase = 2 * math.pi / length * frequencies[:, None] * places
         return phase[is_real].cos(), phase[~is_real].cos(), phase[~is_real].sin()
 
-    real, cos, sin = waves(torch.arange(side))
+    real, cos, sin = sample_waves(torch.arange(side))
     of_maps = torch.cat([real, cos + sin, cos, sin])
-    real, cos, sin = waves(padding - torch.arange(kernel))
+    real, cos, sin = sample_waves(padding - torch.arange(kernel))
     of_kernel = torch.cat([real, cos, sin - cos, cos + sin])
-    real, cos, sin = waves(torch.arange(side + 2 * padding - kernel + 1))
+    real, cos, sin = sample_waves(torch.arange(side + 2 * padding - kernel + 1))
     inverse = torch.cat([real, 2 * (cos + sin), 2 * sin, -2 * cos]).T / length
     return of_maps.float(), torch.kron(of_kernel, of_kernel).float(), inverse.float().contiguous()

@@ -20,13 +20,13 @@ class SubtractMean(InputLayer):
         self.mean = nn.Buffer(torch.zeros(bands, size, size))
 
     def measure(self, images: Tensor) -> None:
-        self.mean.copy_(self._mean_for(images.mean(dim=0), self.mean))
+        self.mean.copy_(self._match_size(images.mean(dim=0), self.mean))
 
     def forward(self, images: Tensor) -> Tensor:
-        return images - self._mean_for(self.mean, images)
+        return images - self._match_size(self.mean, images)
 
     @staticmethod
-    def _mean_for(mean: Tensor, other: Tensor) -> Tensor:
+    def _match_size(mean: Tensor, other: Tensor) -> Tensor:
         return mean if other.shape[-2:] == mean.shape[-2:] else mean.mean(dim=(1, 2), keepdim=True)
 
 
@@ -85,11 +85,11 @@ class NormaliseLocalContrast(nn.Module):
     _WINDOW = 7
 
     def forward(self, images: Tensor) -> Tensor:
-        centred = images - self._local_mean(images)
-        deviation = self._local_mean(centred.square()).clamp(min=1e-8).sqrt()
+        centred = images - self._average_locally(images)
+        deviation = self._average_locally(centred.square()).clamp(min=1e-8).sqrt()
         return centred / deviation.maximum(deviation.mean(dim=(2, 3), keepdim=True))
 
-    def _local_mean(self, images: Tensor) -> Tensor:
+    def _average_locally(self, images: Tensor) -> Tensor:
         window = self._WINDOW
         return functional.avg_pool2d(images, window, 1, window // 2, count_include_pad=False)
 

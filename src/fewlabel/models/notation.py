@@ -38,7 +38,7 @@ def build_layers(notation: str, bands: int, size: int) -> tuple[list[nn.Module],
         backbone = Backbone(notation.removeprefix(PREFIX), bands, size)
         return [backbone], backbone.width
     if notation.count("-") >= MOST_LAYERS or len(notation) > 100 * MOST_LAYERS:
-        raise _too_large(f"{MOST_LAYERS} layers")
+        raise _make_size_error(f"{MOST_LAYERS} layers")
     words = split_notation(notation)
     if "Sort" in words[:-1]:
         raise FewlabelError("In a network, Sort can only be the last layer.")
@@ -62,10 +62,10 @@ def build_layers(notation: str, bands: int, size: int) -> tuple[list[nn.Module],
 
 def split_notation(notation: str) -> list[str]:
     """The layers one by one, all in DisturbLabel's notation."""
-    return _EXEMPLAR.sub(_from_exemplar, re.sub(r"[\s\[\]]", "", notation)).split("-")
+    return _EXEMPLAR.sub(_translate_exemplar, re.sub(r"[\s\[\]]", "", notation)).split("-")
 
 
-def _from_exemplar(match: re.Match[str]) -> str:
+def _translate_exemplar(match: re.Match[str]) -> str:
     *convolutions, dense = match[0].split("-")
     words = ["Mean"]
     for place, convolution in enumerate(convolutions):
@@ -74,7 +74,7 @@ def _from_exemplar(match: re.Match[str]) -> str:
     return "-".join([*words, f"FC{dense[:-1]}", "D0.5"])
 
 
-def _too_large(limit: str) -> FewlabelError:
+def _make_size_error(limit: str) -> FewlabelError:
     return FewlabelError(f"The network has over {limit}, which is the limit. Make it smaller.")
 
 
@@ -104,9 +104,9 @@ class _Builder:
         self.activate()
         self.layers.append(layer)
 
-    def convolution(self, kernel: int, stride: int, padding: int, outputs: int) -> None:
+    def add_convolution(self, kernel: int, stride: int, padding: int, outputs: int) -> None:
         self._resize((self.side + 2 * padding - kernel) // stride + 1, f"C{kernel}")
-        self._count(kernel, outputs, self.side)
+        self._check_limits(kernel, outputs, self.side)
         if stride == 1 and (symmetry := self._symmetry) and outputs % symmetry.orientations == 0:
             self._add_trained(
                 OrientedConvolution(self.channels, outputs, kernel, padding, symmetry, self._patch)
@@ -116,44 +116,44 @@ class _Builder:
         else:
             self._add_trained(nn.Conv2d(self.channels, outputs, kernel, stride, padding))
 
-    def dense(self, outputs: int) -> None:
-        self._count(self.side, outputs, 1)
+    def add_dense(self, outputs: int) -> None:
+        self._check_limits(self.side, outputs, 1)
         self._add_trained(Dense(self.channels, outputs, self.side))
         self.side = 1
 
-    def pool(self, kernel: int, stride: int) -> None:
+    def add_max_pool(self, kernel: int, stride: int) -> None:
         # Rounded up, but no window starts outside the map.
         windows = min(math.ceil((self.side - kernel) / stride) + 1, math.ceil(self.side / stride))
         self._resize(windows, f"MP{kernel}")
         self.layers.append(nn.MaxPool2d(kernel, stride, ceil_mode=True))
 
-    def global_pool(self) -> None:
+    def add_global_pool(self) -> None:
         self.side = 1
         self.layers.append(nn.AdaptiveMaxPool2d(1))
 
-    def batch_norm(self) -> None:
+    def add_batch_norm(self) -> None:
         if self._unactivated:
             self._unactivated.bias = None  # the normalisation would cancel it
         self.layers.append(nn.BatchNorm2d(self.channels))
 
-    def whiten(self, patch: int) -> None:
-        self._count(patch, self.channels * patch**2, self.side // patch)
+    def add_whitening(self, patch: int) -> None:
+        self._check_limits(patch, self.channels * patch**2, self.side // patch)
         self.append(Whiten(self.channels, patch))
         self.channels, self.side = self.channels * patch**2, math.ceil(self.side / patch)
         self._patch = patch
 
-    def orient(self, symmetry: Symmetry) -> None:
+    def set_symmetry(self, symmetry: Symmetry) -> None:
         if self._symmetry or not self._patch:
             raise FewlabelError("A network has one Mirror or Turns at most, before any C or FC.")
         self._symmetry = symmetry
 
-    def sort(self) -> None:
+    def add_orientation_sort(self) -> None:
         if self._patch or not self._symmetry:
             raise FewlabelError("In a network, Sort needs Mirror or Turns, and then a C layer.")
         self.side = 1
         self.append(SortOrientations(self._symmetry))
 
-    def cross_map_norm(self) -> None:
+    def add_response_norm(self) -> None:
         # The paper makes the neighbourhood grow with the logarithm of the number of maps.
         self.append(nn.LocalResponseNorm(int(math.log2(self.channels)) | 1))
 
@@ -174,34 +174,34 @@ class _Builder:
             )
         self.side = side
 
-    def _count(self, kernel: int, outputs: int, side: int) -> None:
+    def _check_limits(self, kernel: int, outputs: int, side: int) -> None:
         """Check a layer against the limits, before any memory is taken for it."""
         if outputs > MOST_MAPS:
-            raise _too_large(f"{MOST_MAPS:,} maps in a layer")
+            raise _make_size_error(f"{MOST_MAPS:,} maps in a layer")
         self._weights += self.channels * kernel**2 * outputs
         if self._weights > MOST_WEIGHTS:
-            raise _too_large(f"{MOST_WEIGHTS:,} weights")
+            raise _make_size_error(f"{MOST_WEIGHTS:,} weights")
         if outputs * side**2 > MOST_VALUES_A_PIXEL * self._pixels:
-            raise _too_large(f"{MOST_VALUES_A_PIXEL:,} values in a layer for each pixel")
+            raise _make_size_error(f"{MOST_VALUES_A_PIXEL:,} values in a layer for each pixel")
 
-    def subtract_mean(self) -> None:
-        self._count(self.side, 1, 1)
+    def add_mean_subtraction(self) -> None:
+        self._check_limits(self.side, 1, 1)
         self.append(SubtractMean(self.channels, self.side))
 
 
 _LAYERS: dict[str, Callable[..., None]] = {
-    rf"C{_COUNT}\(S{_COUNT}P(\d)?\)@{_COUNT}": _Builder.convolution,
-    rf"FC{_COUNT}": _Builder.dense,
-    rf"MP{_COUNT}\(S{_COUNT}\)": _Builder.pool,
-    r"MPS\(S1\)": _Builder.global_pool,
+    rf"C{_COUNT}\(S{_COUNT}P(\d)?\)@{_COUNT}": _Builder.add_convolution,
+    rf"FC{_COUNT}": _Builder.add_dense,
+    rf"MP{_COUNT}\(S{_COUNT}\)": _Builder.add_max_pool,
+    r"MPS\(S1\)": _Builder.add_global_pool,
     r"D(0\.\d+|0)": lambda builder, rate: builder.append(nn.Dropout(rate)),
-    r"BN": _Builder.batch_norm,
-    r"LRN": _Builder.cross_map_norm,
+    r"BN": _Builder.add_batch_norm,
+    r"LRN": _Builder.add_response_norm,
     r"LCN": lambda builder: builder.append(NormaliseLocalContrast()),
-    r"Mean": _Builder.subtract_mean,
+    r"Mean": _Builder.add_mean_subtraction,
     r"Std": lambda builder: builder.append(Standardise(builder.channels)),
-    r"White([1-8])": _Builder.whiten,
-    MIRROR.name: lambda builder: builder.orient(MIRROR),
-    TURNS.name: lambda builder: builder.orient(TURNS),
-    r"Sort": _Builder.sort,
+    r"White([1-8])": _Builder.add_whitening,
+    MIRROR.name: lambda builder: builder.set_symmetry(MIRROR),
+    TURNS.name: lambda builder: builder.set_symmetry(TURNS),
+    r"Sort": _Builder.add_orientation_sort,
 }

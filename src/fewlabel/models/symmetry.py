@@ -22,21 +22,21 @@ class Symmetry:
     move: Callable[[Tensor], Tensor]
 
     def list_orientations(self, tensor: Tensor) -> list[Tensor]:
-        ways = [tensor]
-        while len(ways) < self.orientations:
-            ways.append(self.move(ways[-1]))
-        return ways
+        orientations = [tensor]
+        while len(orientations) < self.orientations:
+            orientations.append(self.move(orientations[-1]))
+        return orientations
 
 
-def _turned(tensor: Tensor) -> Tensor:
+def _rotate(tensor: Tensor) -> Tensor:
     return tensor.rot90(1, (-2, -1))
 
 
-def _mirrored(tensor: Tensor) -> Tensor:
+def _mirror(tensor: Tensor) -> Tensor:
     return tensor.flip(-1)
 
 
-MIRROR, TURNS = Symmetry("Mirror", 2, _mirrored), Symmetry("Turns", 4, _turned)
+MIRROR, TURNS = Symmetry("Mirror", 2, _mirror), Symmetry("Turns", 4, _rotate)
 
 
 class OrientedConvolution(Convolution):
@@ -68,7 +68,7 @@ class OrientedConvolution(Convolution):
         ]
         self._places = nn.Buffer(torch.stack(places).flatten(), persistent=False)
 
-    def filters(self) -> Tensor:
+    def build_filters(self) -> Tensor:
         rows = self.weight.permute(0, 2, 3, 1).flatten(1)
         rows = rows.gather(1, self._places.expand(len(rows), -1))
         return rows.view(self.out_channels, *self.kernel_size, -1).permute(0, 3, 1, 2)

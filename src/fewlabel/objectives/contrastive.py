@@ -9,11 +9,11 @@ from fewlabel.augment import Views, Windows
 from fewlabel.engine.distributed import SINGLE_PROCESS, ProcessGroup
 
 _HIDDEN, _PROJECTED = 512, 128
-_VIEWS_A_SEED = 4
+_VIEWS_PER_SEED = 4
 _TEMPERATURE = 0.2
 
 
-class ContrastedViews(nn.Module):
+class ContrastiveObjective(nn.Module):
     """Each seed is a class, whose weights are the features of its other views.
 
     A class so teaches something the first time that it is seen, where weights of its own would
@@ -39,17 +39,17 @@ class ContrastedViews(nn.Module):
             nn.ReLU(inplace=True),
             nn.Linear(_HIDDEN, _PROJECTED),
         )
-        self._views, self._seeds, self._team = views, seeds, process_group
-        self._seeds_a_batch = min(batch // _VIEWS_A_SEED, len(seeds))
+        self._views, self._seeds, self._process_group = views, seeds, process_group
+        self._seeds_per_batch = min(batch // _VIEWS_PER_SEED, len(seeds))
 
     def forward(self, rng: np.random.Generator) -> Tensor:
-        chosen = rng.choice(len(self._seeds), self._seeds_a_batch, replace=False)
-        views = self._views.draw(self._seeds[chosen.repeat(_VIEWS_A_SEED)], rng)
-        features = self._team.all_gather(self.head(self.network(views)))
-        return contrastive_loss(features.unflatten(0, (-1, _VIEWS_A_SEED)))
+        chosen = rng.choice(len(self._seeds), self._seeds_per_batch, replace=False)
+        views = self._views.draw(self._seeds[chosen.repeat(_VIEWS_PER_SEED)], rng)
+        features = self._process_group.all_gather(self.head(self.network(views)))
+        return compute_contrastive_loss(features.unflatten(0, (-1, _VIEWS_PER_SEED)))
 
 
-def contrastive_loss(features: Tensor) -> Tensor:
+def compute_contrastive_loss(features: Tensor) -> Tensor:
     """SimCLR's loss (arXiv 2002.05709) over all pairs of a seed's views: (seeds, views, width)."""
     seeds, views, _ = features.shape
     directions = functional.normalize(features.flatten(0, 1))

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fewlabel.augment.windows import Indices
 from fewlabel.errors import FewlabelError
 
 
@@ -72,10 +70,3 @@ class DisturbLabelLoss(nn.CrossEntropyLoss):
 
     def extra_repr(self) -> str:
         return f"alpha={self.alpha}"
-
-
-def falsify(labels: Indices, alpha: float, rng: np.random.Generator) -> Indices:
-    """A fixed noisy set (section 4.2): with probability `alpha`, a label becomes a wrong one."""
-    classes = labels.max() + 1
-    wrong = (labels + rng.integers(1, classes, len(labels))) % classes
-    return np.where(rng.random(len(labels)) < alpha, wrong, labels)

@@ -7,7 +7,7 @@ from fewlabel.augment import Views, Windows, to_device
 from fewlabel.augment.windows import Indices
 
 
-class Supervised(nn.Module):
+class SupervisedObjective(nn.Module):
     """Classify fresh views of the `images` that have `labels`.
 
     If `balanced`, every class is drawn equally often, so that a rare one is still learned.

@@ -13,7 +13,7 @@ from fewlabel.models.network import Network
 _VALIDATION_VIEWS = 2000
 
 
-class SurrogateClasses(nn.Module):
+class SurrogateObjective(nn.Module):
     """Each seed patch is a class: tell from a transformed view which seed it shows.
 
     Args:
@@ -42,42 +42,44 @@ class SurrogateClasses(nn.Module):
 
     def forward(self, rng: np.random.Generator) -> Tensor:
         seeds, samples = rng.integers([[len(self._seeds)], [self._samples]], size=(2, self._batch))
-        scores, classes = self._scores(seeds, samples)
+        scores, classes = self._classify(seeds, samples)
         right = scores.gather(1, classes[:, None])[:, 0] == scores.amax(dim=1)
         self.training_error.lerp_(1 - right.float().mean(), 0.05)
         return functional.cross_entropy(scores, classes)
 
-    def fixed_views(self, seeds: Indices, samples: Indices) -> Tensor:
+    def render_fixed_views(self, seeds: Indices, samples: Indices) -> Tensor:
         """View number `samples[i]` of seed `seeds[i]`: the same each time, yet never stored."""
         counters = (seeds << 32) + samples
-        uniform = _hashed_uniform(self._key, counters, self._views.random_numbers)
+        uniform = _hash_to_uniform(self._key, counters, self._views.random_numbers)
         return self._views.cut(self._seeds[seeds], uniform)
 
     @torch.no_grad()
-    def validation_error(self) -> float:
+    def measure_validation_error(self) -> float:
         """The error on views that training never sees."""
         was_training, count = self.training, len(self._seeds)
         self.eval()
         wrong = 0
         for rows in np.array_split(np.arange(_VALIDATION_VIEWS), 8):
-            scores, classes = self._scores(rows * count // _VALIDATION_VIEWS, self._samples + rows)
+            scores, classes = self._classify(
+                rows * count // _VALIDATION_VIEWS, self._samples + rows
+            )
             wrong += int((scores.argmax(dim=1) != classes).sum())
         self.train(was_training)
         return wrong / _VALIDATION_VIEWS
 
-    def _scores(self, seeds: Indices, samples: Indices) -> tuple[Tensor, Tensor]:
-        scores = self.head(self.network(self.fixed_views(seeds, samples)))
+    def _classify(self, seeds: Indices, samples: Indices) -> tuple[Tensor, Tensor]:
+        scores = self.head(self.network(self.render_fixed_views(seeds, samples)))
         return scores, to_device(self._classes[seeds], scores.device)
 
 
-def _hashed_uniform(key: int, counters: Indices, width: int) -> Floats:
+def _hash_to_uniform(key: int, counters: Indices, width: int) -> Floats:
     """For each counter, `width` uniform numbers that depend on it and the key alone."""
 
-    def splitmix(values: np.ndarray) -> np.ndarray:
+    def mix(values: np.ndarray) -> np.ndarray:
         values = values * np.uint64(0x9E3779B97F4A7C15)
         values = (values ^ (values >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
         values = (values ^ (values >> 27)) * np.uint64(0x94D049BB133111EB)
         return values ^ (values >> 31)
 
-    starts = splitmix(counters.astype(np.uint64) + np.uint64(key))
-    return (splitmix(starts[:, None] + np.arange(width, dtype=np.uint64)) >> 11) / 2.0**53
+    starts = mix(counters.astype(np.uint64) + np.uint64(key))
+    return (mix(starts[:, None] + np.arange(width, dtype=np.uint64)) >> 11) / 2.0**53

@@ -9,7 +9,7 @@ import numpy as np
 
 from fewlabel.data.images import Entry, Pixels, make_no_labels_error, sort_classes
 from fewlabel.data.preprocessing import Decoding, Preprocessing
-from fewlabel.data.reader import describe_failures, read_images, typical_side
+from fewlabel.data.reader import describe_failures, measure_typical_side, read_images
 from fewlabel.data.sources import find_labeled
 from fewlabel.data.splits import Purpose
 from fewlabel.errors import FewlabelError
@@ -31,7 +31,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def of_each_class(self, rng: np.random.Generator) -> list[np.ndarray]:
+    def shuffle_by_class(self, rng: np.random.Generator) -> list[np.ndarray]:
         """Each class's rows, shuffled."""
         return [rng.permutation(np.flatnonzero(self.labels == c)) for c in np.unique(self.labels)]
 
@@ -48,7 +48,7 @@ class Benchmark:
     unlabeled: Pixels | None = None
     folds: list[np.ndarray] = field(default_factory=list)  # of rows in `train`
 
-    def held_out(self) -> Split:
+    def require_test(self) -> Split:
         """`test`, for an experiment that needs it."""
         if self.test is None:
             raise FewlabelError(
@@ -56,7 +56,7 @@ class Benchmark:
             )
         return self.test
 
-    def arrays(self) -> list[np.ndarray]:
+    def list_arrays(self) -> list[np.ndarray]:
         splits = [split for split in (self.train, self.test) if split]
         unlabeled = [] if self.unlabeled is None else [self.unlabeled]
         return [*unlabeled, *(array for split in splits for array in (split.pixels, split.labels))]
@@ -75,18 +75,18 @@ def read_benchmark(
                     f"The data set in {found[0].parent} is incomplete or damaged ({error}). "
                     "Download it again."
                 ) from error
-    return _class_folders(folder, size, reporter, stack)
+    return _read_class_folders(folder, size, reporter, stack)
 
 
-def _official(train: Split, test: Split, **more: object) -> Benchmark:
+def _build_benchmark(train: Split, test: Split, **more: object) -> Benchmark:
     if len(train.pixels) != len(train) or len(test.pixels) != len(test):
         raise ValueError("there are not as many labels as images")
     preprocessing = Preprocessing(size=train.pixels.shape[1], bands=train.pixels.shape[3])
     return Benchmark(train=train, test=test, preprocessing=preprocessing, **more)  # type: ignore[arg-type]
 
 
-def _mnist(folder: Path) -> Benchmark:
-    def idx(pattern: str) -> np.ndarray:
+def _read_mnist(folder: Path) -> Benchmark:
+    def read_idx(pattern: str) -> np.ndarray:
         path = min(filter(Path.is_file, folder.glob(pattern)), default=folder / pattern)
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
         shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
@@ -95,48 +95,55 @@ def _mnist(folder: Path) -> Benchmark:
         )
 
     train, test = (
-        Split(idx(f"{split}-images*")[..., None], idx(f"{split}-labels*").astype(np.int64))
+        Split(
+            read_idx(f"{split}-images*")[..., None], read_idx(f"{split}-labels*").astype(np.int64)
+        )
         for split in ("train", "t10k")
     )
-    return _official(train, test)
+    return _build_benchmark(train, test)
 
 
-def _cifar(paths: list[Path], label_bytes: int) -> Split:
+def _read_cifar_split(paths: list[Path], label_bytes: int) -> Split:
     content = np.concatenate([np.fromfile(path, np.uint8) for path in paths])
     rows = content.reshape(-1, label_bytes + 3 * 32 * 32)
     pixels = rows[:, label_bytes:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
     return Split(pixels.copy(), rows[:, label_bytes - 1].astype(np.int64))
 
 
-def _cifar10(folder: Path) -> Benchmark:
+def _read_cifar10(folder: Path) -> Benchmark:
     batches = [folder / f"data_batch_{number}.bin" for number in range(1, 6)]
-    return _official(_cifar(batches, 1), _cifar([folder / "test_batch.bin"], 1))
+    return _build_benchmark(
+        _read_cifar_split(batches, 1), _read_cifar_split([folder / "test_batch.bin"], 1)
+    )
 
 
-def _cifar100(folder: Path) -> Benchmark:
+def _read_cifar100(folder: Path) -> Benchmark:
     names = (folder / "fine_label_names.txt").read_text().split()
-    train, test = (_cifar([folder / f"{split}.bin"], 2) for split in ("train", "test"))
-    return _official(train, test, classes=names)
+    train, test = (_read_cifar_split([folder / f"{split}.bin"], 2) for split in ("train", "test"))
+    return _build_benchmark(train, test, classes=names)
 
 
-def _stl10(folder: Path) -> Benchmark:
-    def images(split: str) -> Pixels:
+def _read_stl10(folder: Path) -> Benchmark:
+    def read_pixels(split: str) -> Pixels:
         planes = np.memmap(folder / f"{split}_X.bin", np.uint8, "r").reshape(-1, 3, 96, 96)
         return np.array(planes.transpose(0, 3, 2, 1), order="C")
 
     train, test = (
-        Split(images(split), np.fromfile(folder / f"{split}_y.bin", np.uint8).astype(np.int64) - 1)
+        Split(
+            read_pixels(split),
+            np.fromfile(folder / f"{split}_y.bin", np.uint8).astype(np.int64) - 1,
+        )
         for split in ("train", "test")
     )
     folds = list(np.loadtxt(folder / "fold_indices.txt", np.int64, ndmin=2))
-    unlabeled = images("unlabeled") if (folder / "unlabeled_X.bin").exists() else None
-    return _official(train, test, folds=folds, unlabeled=unlabeled)
+    unlabeled = read_pixels("unlabeled") if (folder / "unlabeled_X.bin").exists() else None
+    return _build_benchmark(train, test, folds=folds, unlabeled=unlabeled)
 
 
-def _svhn(folder: Path) -> Benchmark:
+def _read_svhn(folder: Path) -> Benchmark:
     from scipy.io import loadmat
 
-    def split(name: str) -> Split:
+    def read_split(name: str) -> Split:
         with (folder / f"{name}_32x32.mat").open("rb") as file:
             content = loadmat(file)
         # The digit 0 has the label 10.
@@ -144,7 +151,7 @@ def _svhn(folder: Path) -> Benchmark:
             np.moveaxis(content["X"], 3, 0).copy(), content["y"][:, 0].astype(np.int64) % 10
         )
 
-    def joined(splits: list[Split]) -> Split:
+    def concatenate(splits: list[Split]) -> Split:
         return Split(
             *(np.concatenate([vars(s)[key] for s in splits]) for key in ("pixels", "labels"))
         )
@@ -152,26 +159,28 @@ def _svhn(folder: Path) -> Benchmark:
     train, validation = [], []
     for name, count in _SVHN_VALIDATION.items():
         if name == "train" or (folder / "extra_32x32.mat").exists():
-            whole = split(name)
-            members = whole.of_each_class(np.random.default_rng(0))
+            whole = read_split(name)
+            members = whole.shuffle_by_class(np.random.default_rng(0))
             validation.append(whole[np.concatenate([rows[:count] for rows in members])])
             train.append(whole[np.concatenate([rows[count:] for rows in members])])
-    return _official(joined(train), split("test"), validation=joined(validation))
+    return _build_benchmark(
+        concatenate(train), read_split("test"), validation=concatenate(validation)
+    )
 
 
-def _class_folders(
+def _read_class_folders(
     folder: Path, size: int | None, reporter: Reporter, stack: str | None
 ) -> Benchmark:
-    def labeled(purpose: Purpose) -> list[Entry]:
+    def find_split(purpose: Purpose) -> list[Entry]:
         found = find_labeled(folder, None, purpose, reporter)
         if all(entry.label is None for entry in found):
             raise make_no_labels_error(len(found))
         return [entry for entry in found if entry.label is not None]
 
-    train, test = labeled("train"), labeled("test")
+    train, test = find_split("train"), find_split("test")
     held_out = {entry.name for entry in test} - {entry.name for entry in train}
     entries = train + [entry for entry in test if entry.name in held_out]
-    size = size or int(np.clip(typical_side(entries, stack), 8, 96))
+    size = size or int(np.clip(measure_typical_side(entries, stack), 8, 96))
     images = read_images(entries, Decoding(size=size, stack=stack), reporter)
     if images.failures:
         reporter.warn(describe_failures(images.failures))
@@ -186,9 +195,9 @@ def _class_folders(
 
 
 _FORMATS: dict[str, Callable[[Path], Benchmark]] = {
-    "train-images?idx3-ubyte*": _mnist,
-    "data_batch_1.bin": _cifar10,
-    "train.bin": _cifar100,
-    "train_X.bin": _stl10,
-    "train_32x32.mat": _svhn,
+    "train-images?idx3-ubyte*": _read_mnist,
+    "data_batch_1.bin": _read_cifar10,
+    "train.bin": _read_cifar100,
+    "train_X.bin": _read_stl10,
+    "train_32x32.mat": _read_svhn,
 }

@@ -106,7 +106,7 @@ class DisturbLabelCNN(ClassifierMixin, _PaperEstimator):
             self.preprocessing_,
             settings,
             classes=len(labels.classes),
-            budget=budget if shortened else Budget(steps=settings.steps(len(labels.images))),
+            budget=budget if shortened else Budget(steps=settings.count_steps(len(labels.images))),
             shortened=shortened,
         ).classifier
         return self

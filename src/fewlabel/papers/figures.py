@@ -13,7 +13,7 @@ Rows = Sequence[Mapping[str, Any]]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Lines:
+class LinePlot:
     """The share `y` against `x`, with a line for each value of `series`."""
 
     x: str
@@ -26,13 +26,13 @@ class Lines:
         rows = [row for row in rows if row.get(self.y) is not None]
         for name in dict.fromkeys(row.get(self.series or "") for row in rows):
             line = [row for row in rows if row.get(self.series or "") == name]
-            x, y = [row[self.x] for row in line], _percent(line, self.y)
+            x, y = [row[self.x] for row in line], _to_percent(line, self.y)
             label = None if name is None else str(name)
             if self.log_x and x == [0]:  # a baseline, which has no place on the axis
                 axes.axhline(y[0], color="grey", linestyle="--", label=label)
             else:
-                axes.errorbar(x, y, _percent(line, self.spread), marker="o", ms=3, label=label)
-        axes.set(xlabel=_words(self.x), ylabel=f"{_words(self.y)}, %")
+                axes.errorbar(x, y, _to_percent(line, self.spread), marker="o", ms=3, label=label)
+        axes.set(xlabel=_format_column(self.x), ylabel=f"{_format_column(self.y)}, %")
         axes.set_xscale("log" if self.log_x else "linear")
         axes.grid(alpha=0.3)
         if self.series:
@@ -40,7 +40,7 @@ class Lines:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Bars:
+class BarPlot:
     """The share `y` of each row, named by `names`, with the paper's figure where there is one."""
 
     names: Sequence[str]
@@ -49,18 +49,20 @@ class Bars:
     def draw(self, axes: Axes, rows: Rows) -> None:
         places = np.arange(len(rows))
         labels = [", ".join(str(row[name]) for name in self.names) for row in rows]
-        axes.barh(places, _percent(rows, self.y), xerr=_percent(rows, "spread"), label="fewlabel")
+        axes.barh(
+            places, _to_percent(rows, self.y), xerr=_to_percent(rows, "spread"), label="fewlabel"
+        )
         if any(row.get("paper") for row in rows):
-            axes.plot(_percent(rows, "paper"), places, "D", color="darkorange", label="paper")
+            axes.plot(_to_percent(rows, "paper"), places, "D", color="darkorange", label="paper")
             axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
         axes.set_yticks(places, labels)
-        axes.set_xlabel(f"{_words(self.y)}, %")
+        axes.set_xlabel(f"{_format_column(self.y)}, %")
         margin = max(0.6, 3 - len(rows) / 2)  # keeps a lone bar slim
         axes.set_ylim(len(rows) - 1 + margin, -margin)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pictures:
+class ImageGrid:
     """`images`, (n, bands, size, size) from 0 to 1, in a grid. Of many bands, three are shown."""
 
     caption: str
@@ -80,7 +82,7 @@ class Pictures:
 
 
 def save_figure(
-    title: str, panels: Sequence[Lines | Bars | Pictures], rows: Rows, path: Path
+    title: str, panels: Sequence[LinePlot | BarPlot | ImageGrid], rows: Rows, path: Path
 ) -> None:
     figure = Figure(figsize=(1.5 + 5 * len(panels), 4.5), layout="constrained")
     figure.suptitle(title)
@@ -89,9 +91,9 @@ def save_figure(
     figure.savefig(path, format="png", dpi=120)
 
 
-def _percent(rows: Rows, column: str | None) -> np.ndarray:
+def _to_percent(rows: Rows, column: str | None) -> np.ndarray:
     return 100 * np.array([row.get(column or "") for row in rows], float)
 
 
-def _words(column: str) -> str:
+def _format_column(column: str) -> str:
     return column.replace("_", " ")

@@ -18,35 +18,44 @@ from fewlabel.errors import FewlabelError, format_count
 from fewlabel.inference.model_folder import check_destination
 from fewlabel.outputs import check_folder
 from fewlabel.papers import results
+from fewlabel.papers.context import ExperimentContext
 from fewlabel.papers.datasets import read_benchmark
 from fewlabel.papers.disturb import experiments as disturb
 from fewlabel.papers.disturb import presets as disturb_presets
 from fewlabel.papers.exemplar import experiments as exemplar
 from fewlabel.papers.results import Result
-from fewlabel.papers.study import Study
 from fewlabel.progress import Reporter
 
 _SECONDS_TO_FINISH = 2.0
 
 # Each experiment, and the size that it reads class folders at, if not at their own.
-_EXPERIMENTS: dict[Experiment, tuple[Callable[[Study], Result], int | None]] = {
-    "exemplar-stl10": (partial(exemplar.classification, test=exemplar.STL10), 96),
-    "exemplar-cifar10": (partial(exemplar.classification, test=exemplar.CIFAR10), None),
-    "exemplar-caltech101": (partial(exemplar.classification, test=exemplar.CALTECH101), 150),
-    "exemplar-classes": (exemplar.class_sweep, 96),
-    "exemplar-samples": (exemplar.sample_sweep, 96),
-    "exemplar-merging": (exemplar.merging, 96),
-    "disturb-mnist": (partial(disturb.regularisers, preset=disturb_presets.MNIST), 28),
-    "disturb-svhn": (partial(disturb.regularisers, preset=disturb_presets.SVHN), 32),
-    "disturb-cifar10": (partial(disturb.regularisers, preset=disturb_presets.CIFAR10), 32),
-    "disturb-cifar100": (partial(disturb.regularisers, preset=disturb_presets.CIFAR100), 32),
-    "disturb-imagenet": (partial(disturb.regularisers, preset=disturb_presets.IMAGENET), 256),
-    "disturb-alpha": (disturb.alpha_sweep, None),
-    "disturb-curves": (disturb.curves, None),
-    "disturb-soft-labels": (disturb.soft_labels, None),
-    "disturb-ensemble": (disturb.ensemble, None),
-    "disturb-little-data": (disturb.shares, None),
-    "disturb-projection": (disturb.projection, None),
+_EXPERIMENTS: dict[Experiment, tuple[Callable[[ExperimentContext], Result], int | None]] = {
+    "exemplar-stl10": (partial(exemplar.evaluate_features, evaluation=exemplar.STL10), 96),
+    "exemplar-cifar10": (partial(exemplar.evaluate_features, evaluation=exemplar.CIFAR10), None),
+    "exemplar-caltech101": (
+        partial(exemplar.evaluate_features, evaluation=exemplar.CALTECH101),
+        150,
+    ),
+    "exemplar-classes": (exemplar.sweep_classes, 96),
+    "exemplar-samples": (exemplar.sweep_samples, 96),
+    "exemplar-merging": (exemplar.compare_merging, 96),
+    "disturb-mnist": (partial(disturb.compare_regularisers, preset=disturb_presets.MNIST), 28),
+    "disturb-svhn": (partial(disturb.compare_regularisers, preset=disturb_presets.SVHN), 32),
+    "disturb-cifar10": (partial(disturb.compare_regularisers, preset=disturb_presets.CIFAR10), 32),
+    "disturb-cifar100": (
+        partial(disturb.compare_regularisers, preset=disturb_presets.CIFAR100),
+        32,
+    ),
+    "disturb-imagenet": (
+        partial(disturb.compare_regularisers, preset=disturb_presets.IMAGENET),
+        256,
+    ),
+    "disturb-alpha": (disturb.sweep_alpha, None),
+    "disturb-curves": (disturb.record_curves, None),
+    "disturb-soft-labels": (disturb.compare_soft_labels, None),
+    "disturb-ensemble": (disturb.compare_ensemble, None),
+    "disturb-little-data": (disturb.sweep_data_share, None),
+    "disturb-projection": (disturb.project_labels, None),
 }
 
 
@@ -75,19 +84,19 @@ def run(
     experiment, size = _EXPERIMENTS[options.experiment]
     with open_checkpointer(out, options, started, reporter) as checkpointer:
         data = read_benchmark(folder, size, reporter, options.stack)
-        started = checkpointer.begin(data=data.arrays())
+        started = checkpointer.begin(data=data.list_arrays())
         trainer = Trainer(
             hardware=hardware, seed=options.seed, reporter=reporter, checkpointer=checkpointer
         )
         deadline = options.minutes and started + 60 * options.minutes - _SECONDS_TO_FINISH
-        study = Study(
+        context = ExperimentContext(
             data=data,
             options=options,
             trainer=trainer,
             checkpointer=checkpointer,
             deadline=deadline,
         )
-        result = experiment(study)
+        result = experiment(context)
         facts = {
             "experiment": options.experiment,
             "hardware": f"{hardware}, {format_count(torch.get_num_threads(), 'thread')}",

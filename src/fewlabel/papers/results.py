@@ -8,7 +8,7 @@ from typing import Any
 from fewlabel.inference.model import Model
 from fewlabel.inference.model_folder import save_model
 from fewlabel.outputs import write_atomically
-from fewlabel.papers.figures import Bars, Lines, Pictures, save_figure
+from fewlabel.papers.figures import BarPlot, ImageGrid, LinePlot, save_figure
 
 Row = dict[str, Any]
 FILES = ("results.json", "results.md", "figure.png")
@@ -25,15 +25,15 @@ class Result:
     title: str
     method: str
     rows: list[Row]
-    figure: list[Bars | Lines | Pictures]
+    figure: list[BarPlot | LinePlot | ImageGrid]
     summary: Row = field(default_factory=dict)
     model: Model | None = None
 
-    def markdown(self) -> str:
+    def format_markdown(self) -> str:
         columns = list(dict.fromkeys(column for row in self.rows for column in row))
         shares = {column for column in columns if _SHARE_WORDS & set(column.split("_"))}
 
-        def cell(row: Row, column: str) -> str:
+        def format_cell(row: Row, column: str) -> str:
             value = row.get(column)
             if value is None:
                 return ""
@@ -45,7 +45,7 @@ class Result:
         table = [
             header,
             ["---"] * len(columns),
-            *([cell(r, c) for c in columns] for r in self.rows),
+            *([format_cell(r, c) for c in columns] for r in self.rows),
         ]
         lines = [f"| {' | '.join(cells)} |" for cells in table]
         return "\n".join([f"# {self.title}", "", *lines, "", self.method, ""])
@@ -55,7 +55,7 @@ class Result:
         with write_atomically(folder) as draft:
             draft.mkdir()
             save_figure(self.title, self.figure, self.rows, draft / "figure.png")
-            (draft / "results.md").write_text(self.markdown(), encoding="utf-8")
+            (draft / "results.md").write_text(self.format_markdown(), encoding="utf-8")
             (draft / "results.json").write_text(json.dumps(content, indent=2) + "\n")
             if self.model:
                 save_model(self.model, draft / MODEL)

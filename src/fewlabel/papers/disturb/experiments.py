@@ -8,18 +8,22 @@ import torch
 
 from fewlabel.augment import scale_pixels
 from fewlabel.engine.budget import Budget
-from fewlabel.engine.schedules import trapezoid
+from fewlabel.engine.schedules import compute_trapezoid_factor
 from fewlabel.engine.trainer import Trainer
-from fewlabel.objectives.disturb_label import falsify
+from fewlabel.papers.context import ExperimentContext
 from fewlabel.papers.datasets import Split
 from fewlabel.papers.disturb import presets as disturb_presets
 from fewlabel.papers.disturb.presets import Preset
-from fewlabel.papers.disturb.projection import Projection
-from fewlabel.papers.disturb.runs import Runs
-from fewlabel.papers.disturb.training import DisturbSettings, Trained, error_of
-from fewlabel.papers.figures import Bars, Lines, Pictures
+from fewlabel.papers.disturb.projection import ProjectionObjective
+from fewlabel.papers.disturb.runner import Runner
+from fewlabel.papers.disturb.training import (
+    DisturbSettings,
+    TrainingResult,
+    compute_error,
+    corrupt_labels,
+)
+from fewlabel.papers.figures import BarPlot, ImageGrid, LinePlot
 from fewlabel.papers.results import Result, Row
-from fewlabel.papers.study import Study
 
 _ALPHAS = (0.0, 0.05, 0.1, 0.2, 0.5)
 _PAPER_BY_SHARE = {0.01: (0.1092, 0.0638), 0.1: (0.0283, 0.0189), 1.0: (0.0086, 0.0066)}
@@ -27,126 +31,139 @@ _ENSEMBLE = 5
 _PROJECTED = 16
 
 
-def regularisers(study: Study, preset: Preset) -> Result:
+def compare_regularisers(context: ExperimentContext, preset: Preset) -> Result:
     """Tables 2 and 3: none, Dropout, DisturbLabel and both, without and with augmentation."""
-    plain = preset.settings(study.options.network)
+    plain = preset.build_settings(context.options.network)
     if preset.grouped:
-        plain = replace(plain, groups=disturb_presets.cifar100_groups(study.data.classes))
-    variants = _regularised(plain, preset.alpha)
+        plain = replace(plain, groups=disturb_presets.look_up_superclasses(context.data.classes))
+    variants = _list_regularisers(plain, preset.alpha)
     if preset.grouped:
         variants["DisturbLabel, ungrouped"] = replace(variants["DisturbLabel"], groups=None)
     if preset.top_five:  # AlexNet always has Dropout, a little weaker beside DisturbLabel
         both = replace(variants["both"], network=plain.network.replace("D0.5", "D0.45"))
         variants = {"Dropout": variants["Dropout"], "both": both}
     augmentations = (True,) if preset.top_five else (False, True)
-    runs, rows = Runs(study, len(variants) * len(augmentations)), []
+    runner, rows = Runner(context, len(variants) * len(augmentations)), []
     for augmented in augmentations:
         images = "augmented" if augmented else "plain"
         for name, settings in variants.items():
             if augmented:
-                crop = min(preset.crop, study.data.preprocessing.size)
+                crop = min(preset.crop, context.data.preprocessing.size)
                 settings = replace(settings, crop=crop, flips=preset.flips)
-            results = runs.repeated(f"{name}, {images}", settings)
+            results = runner.run_seeds(f"{name}, {images}", settings)
             row = {"regulariser": name, "images": images, "alpha": settings.alpha}
             row["paper"] = preset.paper.get(
-                (study.options.network or preset.network, name, augmented)
+                (context.options.network or preset.network, name, augmented)
             )
-            row |= runs.summary(results)
+            row |= runner.summarise(results)
             if preset.top_five:
-                row["top_five_error"] = runs.summary(results, top=5)["error"]
+                row["top_five_error"] = runner.summarise(results, top=5)["error"]
                 row["paper_top_five"] = preset.top_five[name] if row["paper"] else None
             rows.append(row)
-    return _compared(
-        "with Dropout and without", rows, ["regulariser", "images"], runs.method(plain)
+    return _build_comparison(
+        "with Dropout and without", rows, ["regulariser", "images"], runner.describe_method(plain)
     )
 
 
-def alpha_sweep(study: Study) -> Result:
+def sweep_alpha(context: ExperimentContext) -> Result:
     """Figures 3 and 9."""
-    plain, _ = _lenet(study)
-    runs, rows = Runs(study, 2 * len(_ALPHAS)), []
+    plain, _ = _choose_lenet(context)
+    runner, rows = Runner(context, 2 * len(_ALPHAS)), []
     for dropout, name in ((False, "without Dropout"), (True, "with Dropout")):
         for alpha in _ALPHAS:
-            row = runs.row(f"alpha {alpha}, {name}", replace(plain, alpha=alpha, dropout=dropout))
+            row = runner.run_and_summarise(
+                f"alpha {alpha}, {name}", replace(plain, alpha=alpha, dropout=dropout)
+            )
             rows.append({"network": name, "alpha": alpha, **row})
-    figure = Lines(x="alpha", y="error", series="network", spread="spread")
+    figure = LinePlot(x="alpha", y="error", series="network", spread="spread")
     return Result(
-        title="DisturbLabel: the noise rate", method=runs.method(plain), rows=rows, figure=[figure]
+        title="DisturbLabel: the noise rate",
+        method=runner.describe_method(plain),
+        rows=rows,
+        figure=[figure],
     )
 
 
-def curves(study: Study) -> Result:
+def record_curves(context: ExperimentContext) -> Result:
     """Figure 5. The errors are in eval mode, against true labels, on at most 5,000 images each."""
-    plain, alpha = _lenet(study)
-    variants = _regularised(plain, alpha)
-    runs = Runs(study, len(variants))
+    plain, alpha = _choose_lenet(context)
+    variants = _list_regularisers(plain, alpha)
+    runner = Runner(context, len(variants))
     rows = [
         {"regulariser": name, "step": int(step), "training_error": train, "test_error": test}
         for name, settings in variants.items()
-        for step, train, test in runs.run(name, settings, curve=True)["curve"].tolist()
+        for step, train, test in runner.run(name, settings, curve=True)["curve"].tolist()
         if not np.isnan(step)
     ]
     return Result(
         title="DisturbLabel: training and test error",
-        method=runs.method(plain),
+        method=runner.describe_method(plain),
         rows=rows,
         figure=[
-            Lines(x="step", y=y, series="regulariser") for y in ("training_error", "test_error")
+            LinePlot(x="step", y=y, series="regulariser") for y in ("training_error", "test_error")
         ],
     )
 
 
-def soft_labels(study: Study) -> Result:
+def compare_soft_labels(context: ExperimentContext) -> Result:
     """Section 4.1."""
-    plain, alpha = _lenet(study)
+    plain, alpha = _choose_lenet(context)
     variants = {
         "none": plain,
         "soft labels": replace(plain, alpha=alpha, soft_labels=True),
         "DisturbLabel": replace(plain, alpha=alpha),
     }
-    runs = Runs(study, len(variants), seeds=3)
+    runner = Runner(context, len(variants), seeds=3)
     rows = [
-        {"regulariser": name, **runs.row(name, settings)} for name, settings in variants.items()
+        {"regulariser": name, **runner.run_and_summarise(name, settings)}
+        for name, settings in variants.items()
     ]
-    return _compared("against soft labels", rows, ["regulariser"], runs.method(plain))
+    return _build_comparison(
+        "against soft labels", rows, ["regulariser"], runner.describe_method(plain)
+    )
 
 
-def ensemble(study: Study) -> Result:
+def compare_ensemble(context: ExperimentContext) -> Result:
     """Section 4.2."""
-    plain, alpha = _lenet(study)
-    runs = Runs(study, 2 + _ENSEMBLE)
+    plain, alpha = _choose_lenet(context)
+    runner = Runner(context, 2 + _ENSEMBLE)
     rows = [
-        {"model": name, **runs.row(name, replace(plain, alpha=rate))}
+        {"model": name, **runner.run_and_summarise(name, replace(plain, alpha=rate))}
         for name, rate in (("none", 0.0), ("DisturbLabel", alpha))
     ]
 
-    def noisy(train: Split, rng: np.random.Generator) -> Split:
-        return replace(train, labels=falsify(train.labels, alpha, rng))
+    def add_label_noise(train: Split, rng: np.random.Generator) -> Split:
+        return replace(train, labels=corrupt_labels(train.labels, alpha, rng))
 
-    members = [runs.run("Fixed noisy set", plain, seed, images=noisy) for seed in range(_ENSEMBLE)]
-    rows.append({"model": "one network on a fixed noisy set", **runs.summary(members)})
+    members = [
+        runner.run("Fixed noisy set", plain, seed, images=add_label_noise)
+        for seed in range(_ENSEMBLE)
+    ]
+    rows.append({"model": "one network on a fixed noisy set", **runner.summarise(members)})
     for count in range(2, _ENSEMBLE + 1):
         together = sum(member["probabilities"] for member in members[:count])
-        error = error_of(np.asarray(together), study.data.held_out().labels)
+        error = compute_error(np.asarray(together), context.data.require_test().labels)
         rows.append({"model": f"{count} of those, averaged", "error": error})
-    return _compared("against an explicit ensemble", rows, ["model"], runs.method(plain))
+    return _build_comparison(
+        "against an explicit ensemble", rows, ["model"], runner.describe_method(plain)
+    )
 
 
-def shares(study: Study) -> Result:
+def sweep_data_share(context: ExperimentContext) -> Result:
     """Section 4.3: 1%, 10% and all of the training set, for the same number of steps."""
-    plain, alpha = _lenet(study)
-    is_the_papers = plain == disturb_presets.MNIST.settings()
+    plain, alpha = _choose_lenet(context)
+    is_the_papers = plain == disturb_presets.MNIST.build_settings()
 
-    def part(share: float, train: Split, rng: np.random.Generator) -> Split:
-        members = train.of_each_class(rng)
+    def subsample(share: float, train: Split, rng: np.random.Generator) -> Split:
+        members = train.shuffle_by_class(rng)
         return train[np.concatenate([rows[: max(1, round(share * len(rows)))] for rows in members])]
 
-    runs, rows = Runs(study, 2 * len(_PAPER_BY_SHARE), seeds=3), []
+    runner, rows = Runner(context, 2 * len(_PAPER_BY_SHARE), seeds=3), []
     for share, paper in _PAPER_BY_SHARE.items():
         for name, rate, theirs in zip(("none", "DisturbLabel"), (0.0, alpha), paper, strict=True):
             data = f"{share:.0%} of the data"
-            row = runs.row(
-                f"{name}, {data}", replace(plain, alpha=rate), images=partial(part, share)
+            row = runner.run_and_summarise(
+                f"{name}, {data}", replace(plain, alpha=rate), images=partial(subsample, share)
             )
             rows.append(
                 {
@@ -156,26 +173,33 @@ def shares(study: Study) -> Result:
                     **row,
                 }
             )
-    return _compared("with little data", rows, ["data", "regulariser"], runs.method(plain))
+    return _build_comparison(
+        "with little data", rows, ["data", "regulariser"], runner.describe_method(plain)
+    )
 
 
-def projection(study: Study) -> Result:
+def project_labels(context: ExperimentContext) -> Result:
     """Section 4.3: the change to an image that does what disturbing its label does."""
-    plain, alpha = _lenet(study)
-    preprocessing, runs = study.data.preprocessing, Runs(study, 1)
+    plain, alpha = _choose_lenet(context)
+    preprocessing, runner = context.data.preprocessing, Runner(context, 1)
 
-    def project(trainer: Trainer, trained: Trained) -> Row:
-        with trainer.seeded("Disturbing") as rng:
-            rows = rng.choice(len(study.data.train), _PROJECTED)
-            true, disturbed = study.data.train.labels, falsify(study.data.train.labels, 1, rng)
+    def project(trainer: Trainer, trained: TrainingResult) -> Row:
+        with trainer.fork_rng("Disturbing") as rng:
+            rows = rng.choice(len(context.data.train), _PROJECTED)
+            true, disturbed = (
+                context.data.train.labels,
+                corrupt_labels(context.data.train.labels, 1, rng),
+            )
         device = trainer.hardware.device
-        images = scale_pixels(torch.from_numpy(study.data.train.pixels[rows]), preprocessing).to(
+        images = scale_pixels(torch.from_numpy(context.data.train.pixels[rows]), preprocessing).to(
             device
         )
         labels = (torch.from_numpy(both[rows]).to(device) for both in (true, disturbed))
-        objective = Projection(trained.classifier, images, *labels)
+        objective = ProjectionObjective(trained.classifier, images, *labels)
         optimiser = torch.optim.Adam(objective.parameters(), lr=0.01)
-        trainer.train("Projecting", objective, [optimiser], trapezoid, Budget(steps=100))
+        trainer.train(
+            "Projecting", objective, [optimiser], compute_trapezoid_factor, Budget(steps=100)
+        )
         moved = objective.images.detach()
         with torch.no_grad():
             before, after = (trained.classifier(x).softmax(dim=1).cpu() for x in (images, moved))
@@ -185,7 +209,7 @@ def projection(study: Study) -> Result:
             "outputs": torch.stack([before, after], dim=1).numpy(),
         }
 
-    found = runs.run("Projection", replace(plain, alpha=alpha), then=project)
+    found = runner.run("Projection", replace(plain, alpha=alpha), analyse=project)
     rows = [
         {
             "true_class": true,
@@ -203,21 +227,21 @@ def projection(study: Study) -> Result:
     panels = {"Images": images, "Projected": moved, "Difference": 0.5 + moved - images}
     return Result(
         title="DisturbLabel: a disturbed label, projected into the image",
-        method=runs.method(plain),
+        method=runner.describe_method(plain),
         rows=rows,
-        figure=[Pictures(caption=name, images=shown, columns=4) for name, shown in panels.items()],
+        figure=[ImageGrid(caption=name, images=shown, columns=4) for name, shown in panels.items()],
     )
 
 
-def _lenet(study: Study) -> tuple[DisturbSettings, float]:
+def _choose_lenet(context: ExperimentContext) -> tuple[DisturbSettings, float]:
     """The paper's LeNet and alpha: MNIST's for grey images, and CIFAR-10's for others."""
     preset = (
-        disturb_presets.MNIST if study.data.preprocessing.bands == 1 else disturb_presets.CIFAR10
+        disturb_presets.MNIST if context.data.preprocessing.bands == 1 else disturb_presets.CIFAR10
     )
-    return preset.settings(study.options.network), preset.alpha
+    return preset.build_settings(context.options.network), preset.alpha
 
 
-def _regularised(plain: DisturbSettings, alpha: float) -> dict[str, DisturbSettings]:
+def _list_regularisers(plain: DisturbSettings, alpha: float) -> dict[str, DisturbSettings]:
     return {
         "none": plain,
         "Dropout": replace(plain, dropout=True),
@@ -226,6 +250,6 @@ def _regularised(plain: DisturbSettings, alpha: float) -> dict[str, DisturbSetti
     }
 
 
-def _compared(title: str, rows: list[Row], names: list[str], method: str) -> Result:
-    figure = Bars(names=names, y="error")
+def _build_comparison(title: str, rows: list[Row], names: list[str], method: str) -> Result:
+    figure = BarPlot(names=names, y="error")
     return Result(title=f"DisturbLabel {title}", method=method, rows=rows, figure=[figure])

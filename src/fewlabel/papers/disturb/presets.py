@@ -54,7 +54,7 @@ class Preset:
     top_five: Mapping[str, float] = field(default_factory=dict)  # the paper's, by regulariser
     paper: Mapping[tuple[str, str, bool], float] = field(default_factory=dict)
 
-    def settings(self, network: str | None = None) -> DisturbSettings:
+    def build_settings(self, network: str | None = None) -> DisturbSettings:
         """With no regulariser and no augmentation. `network` may be `bignet`, or a notation."""
         layers = BIGNET if network == "bignet" else network or self.network
         settings = DisturbSettings(network=f"{self.first_layer}-{layers}", dropout=False)
@@ -95,7 +95,7 @@ IMAGENET = Preset(
 )
 
 
-def cifar100_groups(classes: Sequence[str]) -> list[int]:
+def look_up_superclasses(classes: Sequence[str]) -> list[int]:
     """The official superclass of each of these fine classes."""
     group_of = {
         name: group for group, names in enumerate(_CIFAR100_GROUPS) for name in names.split()

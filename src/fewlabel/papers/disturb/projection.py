@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-class Projection(nn.Module):
+class ProjectionObjective(nn.Module):
     """Moves `images` until the classifier's output f is f(x) - disturbed + true, in least squares.
 
     Training on the moved image with its true label is then like training on the original with its

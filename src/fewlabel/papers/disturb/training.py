@@ -8,17 +8,18 @@ import torch
 from torch import Tensor, nn
 
 from fewlabel.augment import Transformations, Views
+from fewlabel.augment.windows import Indices
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.engine.budget import Budget
-from fewlabel.engine.optimisers import build_sgd
-from fewlabel.engine.schedules import Recorded, Schedule, stepped, trapezoid
+from fewlabel.engine.schedules import Schedule, compute_trapezoid_factor
 from fewlabel.engine.trainer import Trainer
 from fewlabel.inference.model import compute_outputs
 from fewlabel.models.network import Network
 from fewlabel.models.notation import split_notation
 from fewlabel.objectives.disturb_label import DisturbLabelLoss
-from fewlabel.objectives.supervised import Supervised
+from fewlabel.objectives.supervised import SupervisedObjective
 from fewlabel.papers.datasets import Split
+from fewlabel.papers.optimisation import RecordingSchedule, build_sgd, build_step_schedule
 
 _WEIGHT_DECAY = 5e-4
 _SHORTENED_RATE = 0.03
@@ -44,7 +45,7 @@ class DisturbSettings:
     rate: float = 1e-3
     batch: int = 100
 
-    def steps(self, images: int) -> int:
+    def count_steps(self, images: int) -> int:
         """The length of the whole schedule."""
         return max(1, sum(self.epochs) * images // self.batch)
 
@@ -60,7 +61,7 @@ class CentralCrop(nn.Module):
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainingResult:
     """`curve` has rows of step, training error and test error, if they were asked for."""
 
     classifier: nn.Module
@@ -68,7 +69,7 @@ class Trained:
     curve: np.ndarray | None
 
 
-def network_for(settings: DisturbSettings, preprocessing: Preprocessing, classes: int) -> Network:
+def build_network(settings: DisturbSettings, preprocessing: Preprocessing, classes: int) -> Network:
     words = [
         word for word in split_notation(settings.network) if settings.dropout or word[:1] != "D"
     ]
@@ -86,7 +87,7 @@ def train_disturbed(
     budget: Budget,
     shortened: bool = False,
     curve_on: Split | None = None,
-) -> Trained:
+) -> TrainingResult:
     """Train with the stepped schedule, or if `shortened`, with one that suits few epochs."""
     device, side = trainer.hardware.device, settings.crop or preprocessing.size
     augmentations = Transformations(
@@ -95,8 +96,8 @@ def train_disturbed(
         flip_horizontal=settings.flips,
     )
     views = Views(torch.from_numpy(train.pixels).to(device), preprocessing, augmentations, side)
-    with trainer.seeded("Network"):
-        network = network_for(settings, preprocessing, classes).to(device)
+    with trainer.fork_rng("Network"):
+        network = build_network(settings, preprocessing, classes).to(device)
     network.measure_inputs(views.sample())
     classifier = nn.Sequential(CentralCrop(side), network)
 
@@ -104,36 +105,50 @@ def train_disturbed(
     if settings.soft_labels:
         criterion = nn.CrossEntropyLoss(label_smoothing=settings.alpha)
     rows = np.arange(len(train))
-    objective = Supervised(classifier, criterion, views, rows, train.labels, batch=settings.batch)
-    schedule: Schedule = trapezoid if shortened else stepped(settings.epochs)
+    objective = SupervisedObjective(
+        classifier, criterion, views, rows, train.labels, batch=settings.batch
+    )
+    schedule: Schedule = (
+        compute_trapezoid_factor if shortened else build_step_schedule(settings.epochs)
+    )
     if curve_on:
         samples = [split[:: 1 + len(split) // _CURVE_IMAGES] for split in (train, curve_on)]
 
-        def errors() -> list[float]:
+        def measure_errors() -> list[float]:
             found = [
-                error_of(probabilities_of(classifier, s, preprocessing), s.labels) for s in samples
+                compute_error(predict_probabilities(classifier, s, preprocessing), s.labels)
+                for s in samples
             ]
             classifier.train()
             return found
 
-        schedule = Recorded(schedule, errors, _CURVE_POINTS, width=2)
+        schedule = RecordingSchedule(schedule, measure_errors, _CURVE_POINTS, width=2)
 
     rate = _SHORTENED_RATE if shortened else settings.rate
     optimisers = build_sgd(objective.to(device), rate, _WEIGHT_DECAY)
     steps = trainer.train("Training", objective, optimisers, schedule, budget)
-    return Trained(
-        classifier, steps, schedule.rows.numpy() if isinstance(schedule, Recorded) else None
+    return TrainingResult(
+        classifier,
+        steps,
+        schedule.rows.numpy() if isinstance(schedule, RecordingSchedule) else None,
     )
 
 
-def probabilities_of(
+def predict_probabilities(
     classifier: nn.Module, split: Split, preprocessing: Preprocessing
 ) -> np.ndarray:
     pixels = torch.from_numpy(split.pixels).to(next(classifier.parameters()).device)
     return compute_outputs(classifier, pixels, preprocessing).softmax(dim=1).numpy()
 
 
-def error_of(probabilities: np.ndarray, labels: np.ndarray, top: int = 1) -> float:
+def compute_error(probabilities: np.ndarray, labels: np.ndarray, top: int = 1) -> float:
     """The share of the labels that are not among the `top` likeliest classes."""
     likeliest = np.argsort(-probabilities, axis=1)[:, :top]
     return float((likeliest != labels[:, None]).all(axis=1).mean())
+
+
+def corrupt_labels(labels: Indices, alpha: float, rng: np.random.Generator) -> Indices:
+    """A fixed noisy set (section 4.2): with probability `alpha`, a label becomes a wrong one."""
+    classes = labels.max() + 1
+    wrong = (labels + rng.integers(1, classes, len(labels))) % classes
+    return np.where(rng.random(len(labels)) < alpha, wrong, labels)

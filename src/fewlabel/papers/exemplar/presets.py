@@ -21,7 +21,7 @@ class Preset:
     steps: int | None = None
     pooling: Literal["pyramid", "journal", "two-scale"]
 
-    def features(
+    def build_extractor(
         self, network: Network, journal_grids: Sequence[int], *, mirror: bool
     ) -> nn.Module:
         if self.pooling == "two-scale":
@@ -29,7 +29,7 @@ class Preset:
         return Pyramid(network, journal_grids) if self.pooling == "journal" else Pyramid(network)
 
 
-def _journal(network: str) -> Preset:
+def _build_journal_preset(network: str) -> Preset:
     settings = ExemplarSettings(
         network=f"Std-{network}", transformations=Transformations.exemplar_journal()
     )
@@ -66,7 +66,7 @@ PRESETS = {
     "paper": Preset(
         description="the paper's settings", settings=ExemplarSettings(), pooling="pyramid"
     ),
-    "journal": _journal("64c5-64c5-128f"),
-    "journal-medium": _journal("64c5-128c5-256c5-512f"),
-    "journal-large": _journal("92c5-256c5-512c5-1024f"),
+    "journal": _build_journal_preset("64c5-64c5-128f"),
+    "journal-medium": _build_journal_preset("64c5-128c5-256c5-512f"),
+    "journal-large": _build_journal_preset("92c5-256c5-512c5-1024f"),
 }

@@ -13,7 +13,7 @@ from fewlabel.data.sources import Images, find_images
 from fewlabel.fit.intake import read_for_training
 from fewlabel.outputs import check_file, write_atomically
 from fewlabel.papers.exemplar.training import ExemplarSettings
-from fewlabel.papers.figures import Pictures, save_figure
+from fewlabel.papers.figures import ImageGrid, save_figure
 from fewlabel.progress import QUIET
 
 _SIZE = 96
@@ -38,12 +38,12 @@ def preview(
     chosen = [entries[row] for row in rng.permutation(len(entries))[:_PATCHES]]
     read, _ = read_for_training(chosen, QUIET, size=_SIZE, stack=options.stack)
     pixels = torch.from_numpy(read.pixels)
-    seeds = settings.seeds(pixels, _PATCHES, rng)
+    seeds = settings.sample_seeds(pixels, _PATCHES, rng)
     views = Views(pixels, read.preprocessing, settings.transformations, settings.view)
     patches = replace(views, augmentations=Transformations()).draw(seeds, rng)
     changed = torch.cat([patches[:1], views.draw(seeds[np.zeros(_PATCHES - 1, int)], rng)])
     panels = [
-        Pictures(caption=caption, images=shown.numpy(), columns=_COLUMNS)
+        ImageGrid(caption=caption, images=shown.numpy(), columns=_COLUMNS)
         for caption, shown in (("Seed patches", patches), ("The first, and views of it", changed))
     ]
     with write_atomically(Path(out)) as draft:

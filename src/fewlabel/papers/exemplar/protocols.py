@@ -26,7 +26,7 @@ class Protocol:
     paper_by_class: float | None = None
     seconds: float = 15  # about what its SVMs take on two cores
 
-    def scores(self, features: Tensor, data: Benchmark, seed: int) -> np.ndarray:
+    def evaluate(self, features: Tensor, data: Benchmark, seed: int) -> np.ndarray:
         """For each draw, the accuracy over images and the mean of the classes' accuracies."""
         labels = np.concatenate([split.labels for split in (data.train, data.test) if split])
         scores = []
@@ -38,46 +38,46 @@ class Protocol:
         return np.array(scores)
 
 
-def _test_rows(data: Benchmark) -> np.ndarray:
-    return len(data.train) + np.arange(len(data.held_out()))
+def _list_test_rows(data: Benchmark) -> np.ndarray:
+    return len(data.train) + np.arange(len(data.require_test()))
 
 
-def _folds(data: Benchmark, rng: np.random.Generator) -> Draws:
+def _draw_folds(data: Benchmark, rng: np.random.Generator) -> Draws:
     """The official folds, or where the data has none, ten draws as large as they are."""
     if not data.folds:
-        return _drawn(data, 100, rng)
-    return ((fold, _test_rows(data)) for fold in data.folds)
+        return _draw_per_class(data, 100, rng)
+    return ((fold, _list_test_rows(data)) for fold in data.folds)
 
 
-def _drawn(data: Benchmark, each: int, rng: np.random.Generator) -> Draws:
+def _draw_per_class(data: Benchmark, each: int, rng: np.random.Generator) -> Draws:
     for _ in range(_REPEATS):
-        rows = [members[:each] for members in data.train.of_each_class(rng)]
-        yield np.concatenate(rows), _test_rows(data)
+        rows = [members[:each] for members in data.train.shuffle_by_class(rng)]
+        yield np.concatenate(rows), _list_test_rows(data)
 
 
-def _whole(data: Benchmark, rng: np.random.Generator) -> Draws:
-    yield np.arange(len(data.train)), _test_rows(data)
+def _draw_all(data: Benchmark, rng: np.random.Generator) -> Draws:
+    yield np.arange(len(data.train)), _list_test_rows(data)
 
 
-def _thirty_and_fifty(data: Benchmark, rng: np.random.Generator) -> Draws:
+def _draw_caltech(data: Benchmark, rng: np.random.Generator) -> Draws:
     for _ in range(_REPEATS):
-        members = data.train.of_each_class(rng)
+        members = data.train.shuffle_by_class(rng)
         if all(len(rows) <= 30 for rows in members):
             raise FewlabelError("No class has over 30 images, so none is left to test on.")
         yield np.concatenate([m[:30] for m in members]), np.concatenate([m[30:80] for m in members])
 
 
-STL10 = Protocol(name="STL-10, 10 folds", draws=_folds, paper=0.674)
+STL10 = Protocol(name="STL-10, 10 folds", draws=_draw_folds, paper=0.674)
 CIFAR10_REDUCED = Protocol(
     name="CIFAR-10, 400 a class",
-    draws=lambda data, rng: _drawn(data, 400, rng),
+    draws=lambda data, rng: _draw_per_class(data, 400, rng),
     paper=0.693,
     seconds=150,
 )
-CIFAR10 = Protocol(name="CIFAR-10", draws=_whole, paper=0.775, seconds=200)
+CIFAR10 = Protocol(name="CIFAR-10", draws=_draw_all, paper=0.775, seconds=200)
 CALTECH101 = Protocol(
     name="Caltech-101, 30 a class",
-    draws=_thirty_and_fifty,
+    draws=_draw_caltech,
     paper=0.766,
     paper_by_class=0.741,
     seconds=240,

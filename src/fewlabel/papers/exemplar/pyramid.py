@@ -17,7 +17,7 @@ class Pyramid(nn.Module):
         self.network, self._grids = network, grids
 
     def forward(self, images: Tensor) -> Tensor:
-        layers = _maps(self.network, images)
+        layers = _compute_maps(self.network, images)
         cells = (functional.adaptive_max_pool2d(maps, g) for maps in layers for g in self._grids)
         return torch.cat([pooled.flatten(1) for pooled in cells], dim=1)
 
@@ -39,7 +39,9 @@ class TwoScalePyramid(nn.Module):
         side, flipped = 2 * images.shape[-1] // 3, [3] if self._mirror else []
         copy = functional.interpolate(images.flip(flipped), side, mode="bilinear", antialias=True)
         features = []
-        for both in zip(_maps(self.network, images), _maps(self.network, copy), strict=True):
+        for both in zip(
+            _compute_maps(self.network, images), _compute_maps(self.network, copy), strict=True
+        ):
             for grid in self._GRIDS:
                 large, small = (functional.adaptive_avg_pool2d(maps, grid) for maps in both)
                 cells = (large + small.flip(flipped)).sqrt()
@@ -49,6 +51,6 @@ class TwoScalePyramid(nn.Module):
         return torch.cat(features, dim=1)
 
 
-def _maps(network: Network, images: Tensor) -> Iterator[Tensor]:
+def _compute_maps(network: Network, images: Tensor) -> Iterator[Tensor]:
     # MPS cannot pool over cells of uneven size.
     return (maps.cpu() if maps.is_mps else maps for maps in network.maps(images))

@@ -30,30 +30,33 @@ class LinearSVM:
         self.classes_, indices = np.unique(y, return_inverse=True)
         deviation, self._mean = torch.std_mean(features, dim=0)
         self._scale = 1 / ((deviation + 0.01 * deviation.mean() + 1e-12) * len(deviation) ** 0.5)
-        problem = _Problem(self.standardised(features), torch.from_numpy(indices))
+        problem = _Problem(self.standardise(features), torch.from_numpy(indices))
 
         fold_of = np.argsort(np.argsort(indices, kind="stable")) % self.folds
         held_out = torch.from_numpy(fold_of[:, None] == np.arange(self.folds))
-        weights, best = problem.zeros(self.folds), (-1, 0.0, problem.zeros(1))
+        weights, best = (
+            problem.make_zero_weights(self.folds),
+            (-1, 0.0, problem.make_zero_weights(1)),
+        )
         for cost in self.costs:
             weights = problem.solve(cost, ~held_out, weights)
-            right = int(problem.right(weights)[held_out].sum())
+            right = int(problem.mark_correct(weights)[held_out].sum())
             if right >= best[0]:
                 best = (right, cost, weights.mean(dim=1, keepdim=True))
             elif right < best[0] - 0.005 * len(features):
                 break  # past the peak
         _, self.cost_, start = best
         weights = problem.solve(self.cost_, torch.ones(len(features), 1), start)
-        self._weights = problem.in_features(weights[:, 0])
+        self._weights = problem.to_feature_space(weights[:, 0])
         return self
 
-    def standardised(self, X: Any) -> Tensor:
+    def standardise(self, X: Any) -> Tensor:
         """The features as the solver sees them, with a last column of ones for the bias."""
         features = torch.as_tensor(X, dtype=torch.float32)
         return functional.pad((features - self._mean).mul_(self._scale), (0, 1), value=1.0)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        return (self.standardised(X) @ self._weights).numpy()
+        return (self.standardise(X) @ self._weights).numpy()
 
     def predict(self, X: Any) -> np.ndarray:
         return self.classes_[self.decision_function(X).argmax(axis=1)]
@@ -75,13 +78,13 @@ class _Problem:
         self._variances, self._axes = variances[real], axes[:, real]
         self._rotated = self._axes * self._variances.sqrt() if self._wide else examples @ self._axes
 
-    def zeros(self, subsets: int) -> Tensor:
+    def make_zero_weights(self, subsets: int) -> Tensor:
         return torch.zeros(len(self._variances), subsets, self._signs.shape[2])
 
-    def right(self, weights: Tensor) -> Tensor:
-        return self._scores(weights).argmax(dim=2) == self._labels[:, None]
+    def mark_correct(self, weights: Tensor) -> Tensor:
+        return self._score(weights).argmax(dim=2) == self._labels[:, None]
 
-    def in_features(self, weights: Tensor) -> Tensor:
+    def to_feature_space(self, weights: Tensor) -> Tensor:
         if self._wide:
             return self._examples.T @ (self._axes / self._variances.sqrt() @ weights)
         return self._axes @ weights
@@ -95,16 +98,16 @@ class _Problem:
             [variable], max_iter=_ITERATIONS, history_size=8, line_search_fn="strong_wolfe"
         )
 
-        def objective() -> Tensor:
+        def compute_loss() -> Tensor:
             solver.zero_grad()
             weights = variable / root
-            shortfall = (1 - self._signs * self._scores(weights)).relu() * subsets[:, :, None]
+            shortfall = (1 - self._signs * self._score(weights)).relu() * subsets[:, :, None]
             loss = weights.square().sum() / 2 + cost * shortfall.square().sum()
             loss.backward()
             return loss.detach()
 
-        solver.step(objective)
+        solver.step(compute_loss)
         return variable.detach() / root
 
-    def _scores(self, weights: Tensor) -> Tensor:
+    def _score(self, weights: Tensor) -> Tensor:
         return torch.tensordot(self._rotated, weights, dims=1)

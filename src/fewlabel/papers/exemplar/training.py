@@ -9,15 +9,16 @@ import torch
 from fewlabel.augment import Transformations, Views, Windows, sample_seed_patches
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.engine.budget import Budget
-from fewlabel.engine.optimisers import build_muon_and_adam, build_sgd
-from fewlabel.engine.schedules import Plateau, trapezoid
+from fewlabel.engine.optimisers import build_muon_and_adam
+from fewlabel.engine.schedules import compute_trapezoid_factor
 from fewlabel.engine.trainer import Trainer
 from fewlabel.errors import FewlabelError
 from fewlabel.fit import plan
 from fewlabel.models.network import Network
-from fewlabel.objectives.contrastive import ContrastedViews
-from fewlabel.objectives.surrogate import SurrogateClasses
-from fewlabel.papers.exemplar.merging import merged_classes, nearest_patches
+from fewlabel.objectives.contrastive import ContrastiveObjective
+from fewlabel.objectives.surrogate import SurrogateObjective
+from fewlabel.papers.exemplar.merging import find_nearest_patches, merge_classes
+from fewlabel.papers.optimisation import PlateauSchedule, build_sgd
 
 _RATE, _WEIGHT_DECAY = 0.01, 5e-4
 _FALLING_ERROR = 0.5  # of chance
@@ -48,7 +49,7 @@ class ExemplarSettings:
                 "Fixed samples and merging need surrogate classes. Use the paper's settings."
             )
 
-    def seeds(self, pixels: torch.Tensor, count: int, rng: np.random.Generator) -> Windows:
+    def sample_seeds(self, pixels: torch.Tensor, count: int, rng: np.random.Generator) -> Windows:
         return sample_seed_patches(
             pixels, count, [side / pixels.shape[1] for side in self.windows], rng
         )
@@ -67,28 +68,32 @@ def train_exemplar(
     """
     device = trainer.hardware.device
     views = Views(pixels.to(device), preprocessing, settings.transformations, settings.view)
-    with trainer.seeded("Seeds") as rng:
-        seeds = settings.seeds(pixels, settings.classes, rng)
+    with trainer.fork_rng("Seeds") as rng:
+        seeds = settings.sample_seeds(pixels, settings.classes, rng)
         network = Network(settings.network, bands=preprocessing.bands, size=settings.view).to(
             device
         )
         network.measure_inputs(views.draw(seeds[rng.integers(len(seeds), size=2000)], rng))
         if settings.method == "contrast":
-            contrast = ContrastedViews(network, network.width, views, seeds, batch=settings.batch)
+            contrast = ContrastiveObjective(
+                network, network.width, views, seeds, batch=settings.batch
+            )
             optimisers = build_muon_and_adam(contrast.to(device), *plan.RATES)
             return network, {
-                "steps": trainer.train("Pretraining", contrast, optimisers, trapezoid, budget)
+                "steps": trainer.train(
+                    "Pretraining", contrast, optimisers, compute_trapezoid_factor, budget
+                )
             }
         # From PyTorch's smaller weights, SGD at the paper's rate is much slower to start.
         for weight in network.parameters():
             if weight.ndim > 1:
                 torch.nn.init.kaiming_normal_(weight)
 
-    def surrogate(
+    def build_objective(
         stage: str, seeds: Windows, classes: np.ndarray | None = None
-    ) -> SurrogateClasses:
-        with trainer.seeded(stage):
-            return SurrogateClasses(
+    ) -> SurrogateObjective:
+        with trainer.fork_rng(stage):
+            return SurrogateObjective(
                 network,
                 views,
                 seeds,
@@ -97,37 +102,41 @@ def train_exemplar(
                 classes=classes,
             ).to(device)
 
-    def until_stalled(stage: str, objective: SurrogateClasses, budget: Budget) -> int:
+    def train_until_stalled(stage: str, objective: SurrogateObjective, budget: Budget) -> int:
         epoch = settings.classes * (settings.samples or 150) // settings.batch
-        schedule = Plateau(objective.validation_error, every=int(np.clip(epoch, 200, 2000)))
+        schedule = PlateauSchedule(
+            objective.measure_validation_error, every=int(np.clip(epoch, 200, 2000))
+        )
         optimisers = build_sgd(objective, _RATE, _WEIGHT_DECAY)
         return trainer.train(stage, objective, optimisers, schedule, budget)
 
     steps = 0
     if 1 < settings.warm_up_classes < settings.classes:
-        warm_up = surrogate("Warm-up", seeds[np.arange(settings.warm_up_classes)])
+        warm_up = build_objective("Warm-up", seeds[np.arange(settings.warm_up_classes)])
         falling = _FALLING_ERROR * (1 - 1 / settings.warm_up_classes)
         steps += trainer.train(
             "Warm-up",
             warm_up,
             build_sgd(warm_up, _RATE, _WEIGHT_DECAY),
-            lambda step, done: float(warm_up.training_error > falling),
-            budget.first(0.2),
+            lambda step, progress: float(warm_up.training_error > falling),
+            budget.take_share(0.2),
         )
-    objective = surrogate("Classes", seeds)
+    objective = build_objective("Classes", seeds)
     share = 0.6 if settings.merge else 1.0
-    steps += until_stalled("Surrogate classes", objective, budget.after(steps).first(share))
+    steps += train_until_stalled(
+        "Surrogate classes", objective, budget.subtract_steps(steps).take_share(share)
+    )
     if settings.merge:
-        with trainer.seeded("Patches") as rng, torch.no_grad():
-            patches = settings.seeds(pixels, _PATCHES_FOR_MERGING * settings.classes, rng)
+        with trainer.fork_rng("Patches") as rng, torch.no_grad():
+            patches = settings.sample_seeds(pixels, _PATCHES_FOR_MERGING * settings.classes, rng)
             unchanged = replace(views, augmentations=Transformations())
             batches = np.array_split(np.arange(len(patches)), 1 + len(patches) // 256)
             features = [network(unchanged.draw(patches[rows], rng)).cpu() for rows in batches]
-        kept, classes = merged_classes(nearest_patches(objective.head, torch.cat(features)))
-        objective = surrogate("Merged", patches[kept], classes)
-        steps += until_stalled("Merged classes", objective, budget.after(steps))
+        kept, classes = merge_classes(find_nearest_patches(objective.head, torch.cat(features)))
+        objective = build_objective("Merged", patches[kept], classes)
+        steps += train_until_stalled("Merged classes", objective, budget.subtract_steps(steps))
     return network, {
         "steps": steps,
         "trained_classes": objective.head.out_features,
-        "surrogate_error": objective.validation_error(),
+        "surrogate_error": objective.measure_validation_error(),
     }

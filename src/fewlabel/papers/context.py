@@ -16,7 +16,7 @@ from fewlabel.papers.results import Row
 
 
 @dataclass(frozen=True, kw_only=True)
-class Study:
+class ExperimentContext:
     data: Benchmark
     options: ExperimentOptions
     trainer: Trainer
@@ -27,7 +27,7 @@ class Study:
     def shortened(self) -> bool:
         return bool(self.options.minutes or self.options.steps)
 
-    def budget(self, points_left: int, seconds_to_score: Callable[[], float]) -> Budget:
+    def allot_budget(self, points_left: int, seconds_to_score: Callable[[], float]) -> Budget:
         """A point's even share of the time left, less what scoring it will take."""
         if self.deadline is None:
             return Budget(steps=self.options.steps)
@@ -40,7 +40,7 @@ class Study:
             )
         return Budget(deadline=time.monotonic() + training)
 
-    def seconds_to_apply(self, apply: Callable[[Split], object], images: int) -> float:
+    def estimate_seconds(self, apply: Callable[[Split], object], images: int) -> float:
         """How long `apply` would take on so many images."""
         sample, times = self.data.train[:64], []
         for _ in range(2):
@@ -49,21 +49,21 @@ class Study:
             times.append(time.monotonic() - started)
         return min(times) * images / len(sample)
 
-    def point(
+    def run_once(
         self, name: str, compute: Callable[[Trainer], Mapping[str, Any]], repeat: int = 0
     ) -> Arrays:
         """What `compute` measures, and the `seconds` that it took. A resumed run has it already."""
 
-        def timed() -> Mapping[str, Any]:
+        def compute_timed() -> Mapping[str, Any]:
             self.trainer.reporter.say(f"{name}, seed {trainer.seed}")
             started = time.monotonic()
             return {**compute(trainer), "seconds": time.monotonic() - started}
 
         trainer = replace(self.trainer, seed=self.trainer.seed + repeat)
-        return self.checkpointer.compute_once(f"{name}/{repeat}", timed)
+        return self.checkpointer.compute_once(f"{name}/{repeat}", compute_timed)
 
 
-def mean_and_spread(name: str, values: Any) -> Row:
+def summarise_values(name: str, values: Any) -> Row:
     """The spread is the standard deviation between the values; one value has none."""
     spread = float(np.std(values, ddof=1)) if len(values) > 1 else None
     return {name: float(np.mean(values)), "spread": spread}
