@@ -42,7 +42,7 @@ class _Estimator(TransformerMixin, BaseEstimator):
         seed: int = Options.seed,
         size: int | None = None,
         device: str = Options.device,
-        init: PathLike | None = None,
+        init: PathLike | None = Options.init,
         network: str | None = None,
         method: Method | None = None,
         flips: Flips | None = None,
@@ -157,22 +157,30 @@ class Classifier(ClassifierMixin, _Estimator):
     these, a pandas table or a PyTorch dataset. A parameter that is None is chosen from the data.
 
     Args:
-        minutes: How long `fit` takes. Or else:
-        steps: The training steps of all stages together.
-        seed: Without `minutes`, one seed on one machine gives one model.
-        size: The side, in pixels, that images are resized to.
-        device: "auto", "cpu", "cuda", "cuda:1" or "mps".
-        init: A model folder, or a timm backbone's hub name or folder, in place of pretraining.
-        network: The layers, in the notation of docs/networks.md.
-        method: How to pretrain: "contrast", "surrogate", or "marks" for small defects.
-        flips: Which flips the views use: "none", "horizontal", "vertical" or "both".
-        turns: Whether the views use quarter turns.
-        colour: The strength of the views' colour changes: 0 for none, 1 for strong.
-        crop: The share of an image's side that a labeled view typically shows.
-        alpha: DisturbLabel's noise rate.
-        dropout: The share of the features that Dropout removes.
-        path_column, label_column, group_column: A table's columns, where their names do not tell.
-        stack: For stacks and animations: "max", "mean", or a plane's number from 0.
+        minutes: How long the whole run takes. Without it, the amount of data decides.
+        steps: Training steps, in place of minutes, for a run that can be repeated exactly.
+        seed: Change it to repeat a run with other random choices.
+        size: The side that images are resized to. Raise it if small details tell the classes apart.
+        device: Where to compute: cpu, cuda, cuda:N or mps. auto takes a GPU if any.
+        init: What to start from. auto uses a pretrained backbone (downloaded once) beside a network
+            trained on your images; none downloads nothing. Or give a fewlabel model's folder, or a
+            timm model's hub name or folder.
+        network: Your own layers for the network that is trained, such as 64c5-64c5-128f.
+        method: How to pretrain: contrast suits most images, marks suits small defects in large
+            ones, and surrogate is Exemplar-CNN's slower way.
+        flips: The mirrorings that never change an image's class, if you know them.
+        turns: Use it if rotating an image by 90 degrees never changes its class.
+        colour: The strength of colour augmentation: 0 if exact colours tell the classes apart, 0.7
+            for photos in varied light.
+        crop: The share of an image's side that is enough to tell its class: 0.5 for textures, 1 if
+            all of it is needed.
+        alpha: DisturbLabel's noise rate. Raise it if the network memorises its labels.
+        dropout: Dropout's rate on the features. Raise it if the network memorises its labels.
+        path_column: A table's column of images, if its name does not tell.
+        label_column: A table's column of labels, if its name does not tell.
+        group_column: A table's column of groups, such as patients, whose images stay in one
+            validation fold.
+        stack: For stacks in depth or time: max, mean, or a plane's number from 0.
         verbose: Whether to show progress on standard error.
 
     Example:

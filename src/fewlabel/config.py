@@ -1,12 +1,17 @@
-"""What a user can set for a run. None leaves the choice to fewlabel."""
+"""Every option, declared once. None leaves the choice to fewlabel.
+
+The commands' options are made from these classes. A new one also needs a parameter of the
+estimators in api.py and a row in docs/reference.md; tests/test_options.py prints what is missing.
+"""
 
 import math
 import os
 import re
 from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Literal, get_args
+from pathlib import Path
+from typing import Any, Literal
 
+from fewlabel.declarations import REQUIRED, Scope, declare, list_declarations
 from fewlabel.errors import FewlabelError
 
 Method = Literal["contrast", "surrogate", "marks"]
@@ -32,47 +37,37 @@ Experiment = Literal[
     "disturb-projection",
 ]
 
-_RANGES: dict[str, tuple[type, float, float]] = {
-    "minutes": (float, 0.001, 1e5),
-    "steps": (int, 1, math.inf),
-    "seed": (int, 0, math.inf),
-    "seeds": (int, 1, math.inf),
-    "count": (int, 1, 2000),
-    "size": (int, 8, 1024),
-    "colour": (float, 0, 2),
-    "crop": (float, 0.1, 1),
-    "alpha": (float, 0, 1),
-    "dropout": (float, 0, 0.9),
-    "classes": (int, 2, 1e6),
-    "samples": (int, 1, 1e6),
-}
-_CHOICES = {
-    "method": get_args(Method),
-    "flips": get_args(Flips),
-    "turns": (True, False),
-    "settings": get_args(PresetName),
-    "experiment": get_args(Experiment),
-}
-
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
-    """How to read tables and stacks. docs/inputs.md says what each does."""
+    """How to read the user's images and labels."""
 
-    path_column: str | None = None
-    label_column: str | None = None
-    group_column: str | None = None
-    stack: str | None = None
+    path_column: str | None = declare(
+        None, "A table's column of images, if its name does not tell.", metavar="NAME"
+    )
+    label_column: str | None = declare(
+        None,
+        "A table's column of labels, if its name does not tell.",
+        metavar="NAME",
+        scope=Scope.LABELS,
+    )
+    group_column: str | None = declare(
+        None,
+        "A table's column of groups, such as patients, whose images stay in one validation fold.",
+        metavar="NAME",
+        scope=Scope.FIT,
+    )
+    stack: str | None = declare(
+        None,
+        "For stacks in depth or time: max, mean, or a plane's number from 0.",
+        metavar="HOW",
+        saved=True,
+    )
 
     def __post_init__(self) -> None:
         """Check every option, also those that a subclass adds."""
-        for name, value in vars(self).items():
-            if value is None and getattr(type(self), name, "required") is None:
-                continue
-            if name in _RANGES:
-                object.__setattr__(self, name, _number(name, value))
-            elif name in _CHOICES and value not in _CHOICES[name]:
-                raise FewlabelError(f"{name} is {value!r}, but must be one of {_CHOICES[name]}.")
+        for option in list_declarations(self):
+            object.__setattr__(self, option.name, option.validate(getattr(self, option.name)))
         if self.stack is not None:
             object.__setattr__(self, "stack", str(self.stack))
             if not re.fullmatch("max|mean|[0-9]+", self.stack):
@@ -85,78 +80,206 @@ DEFAULT_READING = Reading()
 
 
 @dataclass(frozen=True, kw_only=True)
-class SuggestOptions(Reading):
-    count: int
-    seed: int = 0
+class CommandOptions(Reading):
+    """The options of any command that runs a model on images and writes a result."""
+
+    device: str = declare(
+        "auto", "Where to compute: cpu, cuda, cuda:N or mps. auto takes a GPU if any.", metavar="D"
+    )
+    overwrite: bool = declare(False, "Replace an earlier result of the same name.")
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(Reading):
-    """What every command that trains takes."""
+class SeededOptions(CommandOptions):
+    """The options of a command that makes random choices."""
 
-    minutes: float | None = None
-    steps: int | None = None
-    seed: int = 0
-    device: str = "auto"
-    init: str | os.PathLike[str] | None = None
-    network: str | None = None
-    resume: bool = False
-    overwrite: bool = False
+    seed: int = declare(
+        0,
+        "Change it to repeat a run with other random choices.",
+        metavar="N",
+        limits=(0, math.inf),
+        saved=True,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SuggestOptions(SeededOptions):
+    """The options of `suggest`."""
+
+    count: int = declare(REQUIRED, "How many images to pick.", metavar="N", limits=(1, 2000))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(SeededOptions):
+    """The options of every command that trains."""
+
+    minutes: float | None = declare(
+        None,
+        "How long the whole run takes. Without it, the amount of data decides.",
+        metavar="M",
+        limits=(0.001, 100_000),
+        saved=True,
+    )
+    steps: int | None = declare(
+        None,
+        "Training steps, in place of minutes, for a run that can be repeated exactly.",
+        metavar="N",
+        limits=(1, math.inf),
+        saved=True,
+    )
+    resume: bool = declare(False, "Go on with a run that was stopped.")
+    network: str | None = declare(
+        None,
+        "Your own layers for the network that is trained, such as 64c5-64c5-128f.",
+        metavar="NOTATION",
+        saved=True,
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not isinstance(self.init, str | os.PathLike | None):
-            raise FewlabelError(
-                "init is a folder's path or a backbone's name. Save the model, and give its path."
-            )
-        for one, other in (("minutes", "steps"), ("init", "network")):
-            if getattr(self, one) and getattr(self, other):
-                raise FewlabelError(f"Both {one} and {other} are set. Give one of them.")
+        if self.minutes and self.steps:
+            raise FewlabelError("Both minutes and steps are set. Give one of them.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options(RunOptions):
-    """Of `fit` and `pretrain`. docs/commands.md says what each does."""
+    """The options of `fit` and `pretrain`."""
 
-    size: int | None = None
-    method: Method | None = None
-    flips: Flips | None = None
-    turns: bool | None = None
-    colour: float | None = None
-    crop: float | None = None
-    alpha: float = 0.05
-    dropout: float = 0.2
+    init: str | os.PathLike[str] | None = declare(
+        "auto",
+        "What to start from. auto uses a pretrained backbone (downloaded once) beside a network "
+        "trained on your images; none downloads nothing. Or give a fewlabel model's folder, or a "
+        "timm model's hub name or folder.",
+        metavar="MODEL",
+        saved=True,
+    )
+    size: int | None = declare(
+        None,
+        "The side that images are resized to. Raise it if small details tell the classes apart.",
+        metavar="PX",
+        limits=(8, 1024),
+        saved=True,
+    )
+    method: Method | None = declare(
+        None,
+        "How to pretrain: contrast suits most images, marks suits small defects in large ones, "
+        "and surrogate is Exemplar-CNN's slower way.",
+        saved=True,
+    )
+    flips: Flips | None = declare(
+        None, "The mirrorings that never change an image's class, if you know them.", saved=True
+    )
+    turns: bool | None = declare(
+        None, "Use it if rotating an image by 90 degrees never changes its class.", saved=True
+    )
+    colour: float | None = declare(
+        None,
+        "The strength of colour augmentation: 0 if exact colours tell the classes apart, 0.7 for "
+        "photos in varied light.",
+        metavar="S",
+        limits=(0, 2),
+        saved=True,
+    )
+    crop: float | None = declare(
+        None,
+        "The share of an image's side that is enough to tell its class: 0.5 for textures, 1 if "
+        "all of it is needed.",
+        metavar="SHARE",
+        limits=(0.1, 1),
+        scope=Scope.FIT,
+        saved=True,
+    )
+    alpha: float = declare(
+        0.05,
+        "DisturbLabel's noise rate. Raise it if the network memorises its labels.",
+        metavar="A",
+        limits=(0, 1),
+        scope=Scope.FIT,
+        saved=True,
+    )
+    dropout: float = declare(
+        0.2,
+        "Dropout's rate on the features. Raise it if the network memorises its labels.",
+        metavar="P",
+        limits=(0, 0.9),
+        scope=Scope.FIT,
+        saved=True,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_init(self.init)
+        object.__setattr__(self, "init", self.init or "auto")
+        _check_one_network(self.starting_model, self.network)
+
+    @property
+    def starting_model(self) -> str | os.PathLike[str] | None:
+        """The folder or hub name that `init` gives. None for auto and none."""
+        return None if self.init in ("auto", "none") else self.init
+
+    @property
+    def hub_name(self) -> str | None:
+        """`init`, if it names a model on the Hugging Face hub and not a folder."""
+        name = self.init if isinstance(self.init, str) else ""
+        named_so = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)
+        return name if named_so and not Path(name).parent.exists() else None
+
+    def export_user_choices(self) -> dict[str, Any]:
+        """Return the training options that the user set, as JSON, without any path or device."""
+        choices = {
+            option.name: getattr(self, option.name)
+            for option in list_declarations(self)
+            if option.saved and getattr(self, option.name) != option.default
+        }
+        if self.starting_model and not self.hub_name:
+            del choices["init"]
+        return choices
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExperimentOptions(RunOptions):
-    """Of `reproduce`. docs/papers.md says what each does."""
+    """The options of `reproduce`."""
 
-    experiment: Experiment
-    seeds: int | None = None
-    settings: PresetName | None = None
-    classes: int | None = None
-    samples: int | None = None
-    merge: bool = False
+    experiment: Experiment = declare(REQUIRED, "One of those above.", metavar="EXPERIMENT")
+    init: str | os.PathLike[str] | None = declare(
+        None, "Exemplar-CNN: score this model's features, and train none.", metavar="MODEL"
+    )
+    settings: PresetName | None = declare(None, "Exemplar-CNN: whose settings to use.")
+    classes: int | None = declare(
+        None, "Exemplar-CNN: how many surrogate classes.", metavar="N", limits=(2, 1_000_000)
+    )
+    samples: int | None = declare(
+        None, "Exemplar-CNN: how many views of each class.", metavar="K", limits=(1, 1_000_000)
+    )
+    merge: bool = declare(False, "Exemplar-CNN: merge similar classes.")
+    seeds: int | None = declare(
+        None, "DisturbLabel: how many runs to average.", metavar="N", limits=(1, math.inf)
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        foreign = ["seeds"]
+        _check_init(self.init)
+        _check_one_network(self.init, self.network)
+        unused = ["seeds"]
         if self.experiment.startswith("disturb"):
             one_seed = self.experiment.endswith(("curves", "ensemble", "projection"))
-            foreign = ["settings", "classes", "samples", "merge", "init", *["seeds"] * one_seed]
+            unused = ["settings", "classes", "samples", "merge", "init", *["seeds"] * one_seed]
         elif self.experiment.endswith(("classes", "samples", "merging")):
-            foreign.append("init")
-        for name in foreign:
+            unused.append("init")
+        for name in unused:
             if getattr(self, name):
                 raise FewlabelError(f"{self.experiment} has no use for {name}. Leave it out.")
 
 
-def _number(name: str, value: object) -> float:
-    """`value` as a plain number: NumPy's, which a grid search passes, cannot be saved as JSON."""
-    kind, low, high = _RANGES[name]
-    if isinstance(value, Integral if kind is int else Real) and low <= kind(value) <= high:
-        return kind(value)
-    number = "a whole number" if kind is int else "a number"
-    limits = f"from {low} to {high:g}" if high < math.inf else f"of at least {low}"
-    raise FewlabelError(f"{name} is {value!r}, but must be {number} {limits}.")
+def _check_init(init: object) -> None:
+    if not isinstance(init, str | os.PathLike | None):
+        raise FewlabelError(
+            "init is a folder's path or a backbone's name. Save the model, and give its path."
+        )
+
+
+def _check_one_network(starting_model: object, network: str | None) -> None:
+    if starting_model and network:
+        raise FewlabelError(
+            "Both init and network are set, but a starting model has its own. Give one of them."
+        )

@@ -13,19 +13,17 @@ from typer import Argument, Option
 
 from fewlabel.cli.common import (
     DATA_HELP,
-    Device,
     Images,
-    LabelColumn,
     ModelFolder,
-    Overwrite,
-    PathColumn,
     Quiet,
-    Stack,
     begin,
     check_out,
     check_suffix,
     load,
 )
+from fewlabel.cli.options import add_options
+from fewlabel.config import CommandOptions
+from fewlabel.declarations import Scope
 from fewlabel.errors import FewlabelError, format_count
 
 if TYPE_CHECKING:
@@ -33,8 +31,8 @@ if TYPE_CHECKING:
     from fewlabel.inference.model import Prediction
 
 
+@add_options(CommandOptions)
 def predict(
-    context: typer.Context,
     model: ModelFolder,
     images: Images,
     out: Annotated[Path, Option(metavar="FILE.csv", help="The table to write.")],
@@ -51,14 +49,12 @@ def predict(
     link: Annotated[
         bool, Option("--link", help="With --sort-into: link, and do not copy.")
     ] = False,
-    path_column: PathColumn = None,
-    stack: Stack = None,
-    device: Device = "auto",
-    overwrite: Overwrite = False,
+    *,
+    options: CommandOptions,
     quiet: Quiet = False,
 ) -> None:
     """Write each image's path, label, confidence and error."""
-    check_out(out, (".csv", ".tsv"), images, overwrite=overwrite)
+    check_out(out, (".csv", ".tsv"), images, overwrite=options.overwrite)
     thresholds = dict(map(_class_and_threshold, threshold or []))
     reporter = begin(quiet=quiet)
     from fewlabel.data.sources import find_images
@@ -68,8 +64,8 @@ def predict(
 
     if out.exists():
         check_replaceable(out, predictions=True)
-    loaded, hardware, reading = load(context, model, device)
-    entries = find_images(images, reporter, None, reading)
+    loaded, hardware = load(model, options)
+    entries = find_images(images, reporter, None, options)
     sort = sorter(entries, sort_into, link=link)
     extra = [f"probability_{label}" for label in loaded.classes] if probabilities else []
     labels = []
@@ -96,8 +92,8 @@ def predict(
     reporter.say(f"Wrote {format_count(len(labels), 'row')} to {out}.")
 
 
+@add_options(CommandOptions, Scope.LABELS)
 def evaluate(
-    context: typer.Context,
     model: ModelFolder,
     data: Annotated[Path, Argument(metavar="DATA", help=DATA_HELP)],
     as_json: Annotated[
@@ -109,10 +105,8 @@ def evaluate(
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Also write a page with the results.")
     ] = None,
-    path_column: PathColumn = None,
-    label_column: LabelColumn = None,
-    stack: Stack = None,
-    device: Device = "auto",
+    *,
+    options: CommandOptions,
     quiet: Quiet = False,
 ) -> None:
     """Score a classifier on labeled images."""
@@ -122,8 +116,8 @@ def evaluate(
     from fewlabel.report.report import checked_destination, write_test_report
 
     report = report and checked_destination(report)
-    loaded, hardware, reading = load(context, model, device)
-    entries = find_labeled(data, None, "test", reporter, reading)
+    loaded, hardware = load(model, options)
+    entries = find_labeled(data, None, "test", reporter, options)
     scores, outputs, checked = evaluation.evaluate(loaded, entries, hardware, reporter, recall)
     typer.echo(json.dumps(asdict(scores)) if as_json else str(scores))
     if report:
@@ -131,19 +125,17 @@ def evaluate(
         reporter.say(f"Wrote {report}.")
 
 
+@add_options(CommandOptions)
 def embed(
-    context: typer.Context,
     model: ModelFolder,
     images: Images,
     out: Annotated[Path, Option(metavar="FILE.npz", help="The array file to write.")],
-    path_column: PathColumn = None,
-    stack: Stack = None,
-    device: Device = "auto",
-    overwrite: Overwrite = False,
+    *,
+    options: CommandOptions,
     quiet: Quiet = False,
 ) -> None:
     """Write the images' paths and embeddings."""
-    check_out(out, (".npz",), images, overwrite=overwrite)
+    check_out(out, (".npz",), images, overwrite=options.overwrite)
     reporter = begin(quiet=quiet)
     import numpy as np
 
@@ -152,8 +144,8 @@ def embed(
     from fewlabel.data.tables import format_paths
     from fewlabel.outputs import write_atomically
 
-    loaded, hardware, reading = load(context, model, device)
-    outputs = loaded.embed(find_images(images, reporter, None, reading), hardware, reporter)
+    loaded, hardware = load(model, options)
+    outputs = loaded.embed(find_images(images, reporter, None, options), hardware, reporter)
     paths = format_paths(out, (entry.name for entry in outputs.entries))
     with write_atomically(out) as draft, draft.open("wb") as file:
         np.savez(file, paths=paths, embeddings=outputs.values)
@@ -162,10 +154,12 @@ def embed(
     reporter.say(f"Wrote {format_count(len(paths), 'embedding')} to {out}.")
 
 
+@add_options(CommandOptions, only=["overwrite"])
 def export(
     model: ModelFolder,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="The file to write.")],
-    overwrite: Overwrite = False,
+    *,
+    options: CommandOptions,
     quiet: Quiet = False,
 ) -> None:
     """Write the model as ONNX, and check it against PyTorch."""
@@ -174,7 +168,7 @@ def export(
     from fewlabel.inference.export import export_onnx
     from fewlabel.inference.model_folder import load_model
 
-    difference = export_onnx(load_model(model), out, overwrite=overwrite)
+    difference = export_onnx(load_model(model), out, overwrite=options.overwrite)
     reporter.say(f"Wrote {out}. On trial images, it is within {difference:.1g} of PyTorch.")
 
 

@@ -3,13 +3,12 @@
 import gc
 import importlib
 import sys
-from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
-from fewlabel.config import Reading
+from fewlabel.config import CommandOptions
 from fewlabel.errors import FewlabelError
 
 if TYPE_CHECKING:
@@ -28,17 +27,7 @@ Images = Annotated[Path, Argument(metavar="IMAGES", help=IMAGES_HELP)]
 ModelFolder = Annotated[
     Path, Argument(metavar="MODEL", help="A folder that fit or pretrain wrote.")
 ]
-Device = Annotated[str, Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")]
-Seed = Annotated[int, Option(metavar="N", help="The seed of all random choices.")]
-Minutes = Annotated[float | None, Option(metavar="M", help="How long the whole command takes.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace an earlier result at --out.")]
-Resume = Annotated[bool, Option("--resume", help="Go on with a run that was stopped.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show warnings, but no progress.")]
-PathColumn = Annotated[str | None, Option(metavar="NAME", help="A table's column of images.")]
-LabelColumn = Annotated[str | None, Option(metavar="NAME", help="A table's column of labels.")]
-Stack = Annotated[
-    str | None, Option(metavar="HOW", help="For stacks: max, mean, or a plane's number from 0.")
-]
 
 
 def begin(*, quiet: bool) -> "Reporter":
@@ -56,12 +45,6 @@ def begin(*, quiet: bool) -> "Reporter":
     return Reporter(verbose=not quiet)
 
 
-def options_from[AnyOptions: Reading](context: Context, kind: type[AnyOptions]) -> AnyOptions:
-    """The command's arguments that `kind` has fields for."""
-    names = {field.name for field in fields(kind)}
-    return kind(**{name: value for name, value in context.params.items() if name in names})
-
-
 def check_suffix(out: Path, *suffixes: str) -> None:
     if out.suffix.lower() not in suffixes:
         raise FewlabelError(f"--out is {out}, but must end in {' or '.join(suffixes)}.")
@@ -76,9 +59,9 @@ def check_out(out: Path, suffixes: tuple[str, ...], source: Path, *, overwrite: 
     check_file(out, overwrite=overwrite)
 
 
-def load(context: Context, folder: Path, device: str) -> "tuple[Model, torch.device, Reading]":
+def load(folder: Path, options: CommandOptions) -> "tuple[Model, torch.device]":
+    """Load a model, and choose the device to run it on."""
     from fewlabel.engine.hardware import Hardware
     from fewlabel.inference.model_folder import load_model
 
-    reading = options_from(context, Reading)
-    return load_model(folder).with_stack(reading.stack), Hardware.choose(device).device, reading
+    return load_model(folder).with_stack(options.stack), Hardware.choose(options.device).device

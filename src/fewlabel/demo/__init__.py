@@ -1,5 +1,6 @@
 """The demo: `fit` on a sample of Fashion-MNIST. LICENSE, beside this file, credits its makers."""
 
+from dataclasses import replace
 from importlib import resources
 
 import numpy as np
@@ -23,7 +24,9 @@ def run_demo(options: Options, reporter: Reporter, started: float) -> Evaluation
     reporter.say(f"Fashion-MNIST (Zalando Research), with {_LABELS_A_CLASS} labels a class.")
 
     training = find_training_data(sample["train_images"], labels, None, reporter)
-    model = recipe.train(training, options, reporter, started, labeled=True).model
+    model = recipe.train(
+        training, replace(options, init="none"), reporter, started, labeled=True
+    ).model
     names = sample["classes"][sample["test_labels"]]
     test = find_labeled(sample["test_images"], names, "test", reporter)
     return evaluate(model, test, Hardware.choose(options.device).device, reporter)[0]

@@ -195,6 +195,7 @@ class Job:
         hashes, labels, options = self.images.hashes, self.labels, self.options
         seen = self.start.seen if self.start else Seen()
         given = {"seed": options.seed, "minutes": options.minutes, "method": options.method}
+        settings = settings | {"options": options.export_user_choices()}
         model = Model(
             preprocessing=self.images.preprocessing,
             network=network,

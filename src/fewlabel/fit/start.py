@@ -43,7 +43,7 @@ class Pretrained:
 def start_from(options: Options) -> Model | Pretrained | None:
     if (options.network or "").startswith(backbone.PREFIX):
         raise FewlabelError("As a network, a backbone would have no weights. Give it as --init.")
-    start = _named(options.init) if options.init else None
+    start = _named(options.starting_model) if options.starting_model else None
     saved = start.network.backbone if isinstance(start, Model) else None
     if (saved or isinstance(start, Pretrained)) and options.method == "marks":
         raise FewlabelError("A backbone cannot learn from marks. Leave out --init or --method.")

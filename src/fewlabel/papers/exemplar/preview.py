@@ -3,12 +3,13 @@
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from fewlabel.augment import Transformations, Views
-from fewlabel.config import RunOptions
+from fewlabel.config import SeededOptions
 from fewlabel.data.sources import Images, find_images
 from fewlabel.fit.intake import read_for_training
 from fewlabel.outputs import check_file, write_atomically
@@ -24,15 +25,14 @@ def preview(
     images: Images,
     out: str | os.PathLike[str],
     settings: ExemplarSettings | None = None,
-    *,
-    seed: int = 0,
-    path_column: str | None = None,
-    stack: str | None = None,
-    overwrite: bool = False,
+    **given: Any,
 ) -> None:
-    """Write a PNG of seed patches from `images`, and of transformed views of the first."""
-    check_file(Path(out), overwrite=overwrite)
-    options = RunOptions(seed=seed, path_column=path_column, stack=stack)
+    """Write a PNG of seed patches from `images`, and of transformed views of the first.
+
+    `given` are the options of `fewlabel preview`, such as `seed=1` or `overwrite=True`.
+    """
+    options = SeededOptions(**given)
+    check_file(Path(out), overwrite=options.overwrite)
     settings, rng = settings or ExemplarSettings(), np.random.default_rng(options.seed)
     entries = find_images(images, QUIET, None, options)
     chosen = [entries[row] for row in rng.permutation(len(entries))[:_PATCHES]]
