@@ -1,4 +1,6 @@
 import os
+from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -21,7 +23,9 @@ def read(tmp_path, monkeypatch):
     for index, image in enumerate(IMAGES):
         write_image(tmp_path / "in" / f"{index}.bmp", image)
     decode, decoded = workers.decode, []
-    monkeypatch.setattr(workers, "decode", lambda *given: decoded.append(1) or decode(*given))
+    monkeypatch.setattr(
+        workers, "decode", lambda *given, **options: decoded.append(1) or decode(*given, **options)
+    )
 
     def read(size=16):
         decoded.clear()
@@ -76,6 +80,58 @@ def test_a_damaged_or_unwritable_cache_is_passed_over(read, tmp_path, monkeypatc
     assert np.array_equal(read()[0], IMAGES)
     monkeypatch.setenv("FEWLABEL_CACHE", str(file / "below a file"))
     assert np.array_equal(read()[0], IMAGES)
+
+
+def test_damage_to_any_byte_never_changes_the_pixels(read, tmp_path):
+    expected, _ = read(size=8)
+    (file,) = (tmp_path / "cache").iterdir()
+    whole = file.read_bytes()
+    first_pixel = whole.index(expected[0].tobytes())
+    damaged = [whole.replace(b'"U8"', b'"I8"'), whole.replace(b"[6,8,8,3]", b"[6,8,3,8]")]
+    damaged += [b"", bytes(len(whole))]
+    keys = 8 + int.from_bytes(whole[:8], "little")
+    swapped = whole[keys + 8 : keys + 16] + whole[keys : keys + 8]
+    damaged.append(whole[:keys] + swapped + whole[keys + 16 :])
+    for at in [*range(0, first_pixel, 3), *range(first_pixel, len(whole), 101)]:
+        damaged.append(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+    for content in damaged:
+        for stale in (tmp_path / "cache").iterdir():
+            stale.unlink()
+        file.write_bytes(content)
+        pixels, _ = read(size=8)
+        assert pixels.dtype == np.uint8
+        assert np.array_equal(pixels, expected)
+    assert read(size=8)[1] == 0
+
+
+def test_as_on_windows_an_open_batch_is_never_removed(read, tmp_path, monkeypatch):
+    opened, safe_open, unlink = set(), cache.safetensors.safe_open, Path.unlink
+
+    @contextmanager
+    def open_and_lock(file, framework):
+        opened.add(file)
+        try:
+            with safe_open(file, framework) as batch:
+                yield batch
+        finally:
+            opened.remove(file)
+
+    def unlink_unless_locked(file):
+        if file in opened:
+            raise PermissionError(file)
+        unlink(file)
+
+    monkeypatch.setattr(cache.safetensors, "safe_open", open_and_lock)
+    monkeypatch.setattr(Path, "unlink", unlink_unless_locked)
+    read()
+    (file,) = (tmp_path / "cache").iterdir()
+    file.write_bytes(file.read_bytes()[:-4] + b"oops")
+    assert read()[1] == 6
+    assert not file.exists()
+
+    opened.update((tmp_path / "cache").iterdir())  # by another process
+    monkeypatch.setenv("FEWLABEL_CACHE_GB", "0.000006")
+    assert [read(15)[1], read(15)[1]] == [6, 0]
 
 
 def test_any_part_of_a_batch_is_found_in_any_order(read, tmp_path, monkeypatch):

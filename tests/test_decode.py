@@ -1,16 +1,17 @@
 """However an image was saved, it gives the pixels of the clean file, or the cause."""
 
+import sys
+from io import BytesIO
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
-import pillow_heif
 import pytest
 import tifffile
-from PIL import Image
+from PIL import Image, ImageOps
 from samples import noise, write_image
 
 from fewlabel import FewlabelError
+from fewlabel.data import formats
 from fewlabel.data.decode import decode, measure_longer_side
 
 RGB = noise(20, 20, 3)
@@ -49,6 +50,8 @@ def test_lossless_formats(tmp_path, name, options):
 
 
 def test_lossy_formats(tmp_path):
+    import pillow_heif
+
     pillow_heif.from_pillow(Image.fromarray(SMOOTH)).save(tmp_path / "a.heic", quality=95)
     for name in ("a.jpg", "a.gif"):
         write_image(tmp_path / name, SMOOTH, quality=95)
@@ -67,7 +70,7 @@ def test_exif_orientation_is_applied(tmp_path, suffix):
     assert np.abs(pixels(path, 40) - SMOOTH.astype(int)).mean() < 5
 
 
-@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".jp2"])
 def test_transparency_is_over_white(tmp_path, suffix):
     alpha = np.repeat([0, 255], 200).reshape(20, 20, 1).astype(np.uint8)
     path = write_image(tmp_path / f"a{suffix}", np.dstack([RGB, alpha]))
@@ -82,6 +85,8 @@ def test_one_bit_images_are_black_and_white(tmp_path, suffix):
 
 @pytest.mark.parametrize("bands", [1, 3])
 def test_16_bit_png_keeps_every_bit(tmp_path, bands):
+    import imagecodecs
+
     deep = noise(20, 20, bands, dtype=np.uint16, high=65536)
     (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(deep))
     assert np.array_equal(pixels(tmp_path / "a.png"), deep)
@@ -208,6 +213,8 @@ def test_pages_without_names_are_a_stack(tmp_path):
 
 
 def test_other_deep_formats_keep_every_bit_or_say_why_not(tmp_path):
+    import imagecodecs
+
     deep = noise(20, 20, 3, dtype=np.uint16, high=65536)
     grey = deep[..., :1]
     assert np.array_equal(pixels(imagecodecs.jpeg2k_encode(deep, reversible=True)), deep)
@@ -219,11 +226,85 @@ def test_other_deep_formats_keep_every_bit_or_say_why_not(tmp_path):
         pixels(b"P6 20 20 65535\n" + deep.tobytes())
 
 
-def test_a_maps_no_data_mark_never_sets_the_range(tmp_path):
-    heights, mark = np.ones((20, 20), np.float32), [(42113, "s", 0, "-9999")]
-    tifffile.imwrite(tmp_path / "a.tif", heights, extratags=mark)
-    assert pixels(tmp_path / "a.tif").min() == 1
-    heights[3, 3] = -9999
-    tifffile.imwrite(tmp_path / "a.tif", heights, extratags=mark)
-    with pytest.raises(FewlabelError, match="no data"):
+def test_heic_names_its_extra_and_avif_needs_none(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    formats._register_heif.cache_clear()
+    with pytest.raises(FewlabelError, match=r"HEIC needs .* pip install .*\[heic\]"):
+        pixels(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic")
+    avif = write_image(tmp_path / "a.avif", SMOOTH, quality=95).read_bytes()
+    for content in (avif, avif[:8] + b"mif1" + avif[12:]):
+        assert np.abs(pixels(content, 40) - SMOOTH.astype(int)).mean() < 5
+
+
+@pytest.mark.parametrize("metadata", [None, {}])
+@pytest.mark.parametrize("flag", [0, 1])
+@pytest.mark.parametrize("first", [True, False])
+@pytest.mark.parametrize("kind", ["deep", "rgb", "palette"])
+def test_a_tiffs_thumbnail_is_passed_over(tmp_path, kind, first, flag, metadata):
+    grey, colours = RGB[..., 0], noise(3, 256, dtype=np.uint16)
+    stored, options, expected = {
+        "deep": (grey * np.uint16(9), {}, grey[..., None] * np.uint16(9)),
+        "rgb": (RGB, {}, RGB),
+        "palette": (grey, {"colormap": 257 * colours}, colours.T[grey]),
+    }[kind]
+    pages = [(RGB[:5, :6], {"subfiletype": flag}), (stored, options)]
+    with tifffile.TiffWriter(tmp_path / "a.tif") as writer:
+        for page, its_options in pages if first else pages[::-1]:
+            writer.write(page, metadata=metadata, **its_options)
+    assert np.array_equal(pixels(tmp_path / "a.tif"), expected)
+
+
+def test_a_tiffs_main_image_may_lie_below_its_thumbnail(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as writer:
+        writer.write(RGB[:5, :6], subfiletype=1, subifds=1, metadata=None)
+        writer.write(RGB, metadata=None)
+    assert np.array_equal(pixels(tmp_path / "a.tif"), RGB)
+
+
+@pytest.mark.parametrize("axes", ["RYX", "PYX", "MYX", "RCYX"])
+def test_stage_positions_are_a_stack(tmp_path, axes):
+    planes = noise(2, *[2] * ("C" in axes), 20, 20, dtype=np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", planes, metadata={"axes": axes})
+    with pytest.raises(FewlabelError, match="2 along stage positions"):
         pixels(tmp_path / "a.tif")
+    expected = np.dstack(planes[1].reshape(-1, 20, 20))
+    assert np.array_equal(pixels(tmp_path / "a.tif", stack="1"), expected)
+
+
+@pytest.mark.parametrize("photometric", ["minisblack", "miniswhite"])
+@pytest.mark.parametrize("bits", [2, 4])
+def test_grey_of_few_bits_runs_from_black_to_white(tmp_path, bits, photometric):
+    levels = noise(20, 20, high=2**bits)
+    tifffile.imwrite(tmp_path / "a.tif", levels, bitspersample=bits, photometric=photometric)
+    expected = levels * (255 // (2**bits - 1))
+    expected = expected if photometric == "minisblack" else 255 - expected
+    assert np.array_equal(pixels(tmp_path / "a.tif")[..., 0], expected)
+
+
+@pytest.mark.parametrize("container", ["jp2", "j2k"])
+@pytest.mark.parametrize(("bands", "bits"), [(1, 16), (2, 16), (4, 16), (4, 12), (6, 16), (5, 8)])
+def test_jpeg_2000_keeps_every_band_and_bit(bands, bits, container):
+    import imagecodecs
+
+    image = noise(20, 20, bands, dtype=np.uint16 if bits > 8 else np.uint8, high=2**bits)
+    content = imagecodecs.jpeg2k_encode(
+        image, reversible=True, codecformat=container, bitspersample=bits, planar=False
+    )
+    assert np.array_equal(pixels(content), image)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_deep_images_are_turned_upright_as_pillow_turns_others(tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    deep = noise(20, 20, dtype=np.uint16, high=65536)
+    png = write_image(tmp_path / "a.png", deep, exif=exif)
+    expected = np.asarray(ImageOps.exif_transpose(Image.open(BytesIO(png.read_bytes()))))
+    tifffile.imwrite(tmp_path / "a.tif", deep, extratags=[(0x0112, "H", 1, orientation)])
+    for path in (png, tmp_path / "a.tif"):
+        assert np.array_equal(pixels(path)[..., 0], expected)
+    opaque = np.dstack([RGB, np.full((20, 20), 255, np.uint8)])
+    turned = (
+        pixels(write_image(tmp_path / name, opaque, exif=exif)) for name in ("b.png", "b.tif")
+    )
+    assert np.array_equal(*turned)

@@ -55,7 +55,7 @@ def test_reading_in_parts_gives_the_same_pixels(monkeypatch):
 def test_one_scale_serves_the_whole_deep_data_set():
     images = np.stack([np.full((8, 8), level, np.uint16) for level in (40, 4000)])
     result = read(images)
-    assert result.preprocessing == Preprocessing(size=8, bands=1, dtype="uint16", high=4000)
+    assert str(result.preprocessing) == "8 px, 16-bit grey, from 0 to 4000"
     assert read(images * 2, result.preprocessing).pixels.max() == 8000
 
 

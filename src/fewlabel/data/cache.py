@@ -1,12 +1,14 @@
 """Keep decoded images on disk, so that a second command on the same files need not decode them.
 
-A batch of images is one file, written once. An image is found by a digest of all that its pixels
-depend on, so a changed file is simply not found. A cache that cannot be used is passed over.
+A batch of images is one file, written once. An image's key is a digest of all that its pixels
+depend on, so a changed file is not found. Each image has a checksum, and a damaged batch is
+deleted. A cache that cannot be used is skipped.
 """
 
 import os
 import time
 import uuid
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -16,10 +18,9 @@ from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
-from safetensors import SafetensorError
 
 from fewlabel.data.decoded import Block
-from fewlabel.data.images import Source, hash_bytes
+from fewlabel.data.images import Pixels, Source, hash_bytes
 from fewlabel.data.preprocessing import Decoding
 from fewlabel.errors import FewlabelError
 from fewlabel.outputs import cache_folder, write_atomically
@@ -32,7 +33,7 @@ _SETTLING_SECONDS = 2.0
 
 
 class Cache:
-    """What it holds of `sources`. Make it before decoding them, so that no change goes unseen."""
+    """The cached images of `sources`. Create it before decoding, so that no change is missed."""
 
     def __init__(self, decoding: Decoding, sources: Sequence[Source]) -> None:
         self._folder = cache_folder()
@@ -40,33 +41,34 @@ class Cache:
             self._most_bytes = 1e9 * float(os.environ.get("FEWLABEL_CACHE_GB") or _DEFAULT_GB)
         except ValueError as error:
             raise FewlabelError("FEWLABEL_CACHE_GB must be a number; 0 is no cache.") from error
-        way = f"{decoding.size} {decoding.stack} {_decoder()}"
-        self._prefix = f"{hash_bytes(way.encode()) % 2**63:x}"
+        settings = f"{decoding.describe_decoding()} {_describe_decoder()}"
+        self._prefix = f"{hash_bytes(settings.encode()) % 2**63:x}"
         self._keys = np.full(len(sources), _NO_KEY, np.int64)
         if self._most_bytes > 0:
             settled = time.time_ns() - round(1e9 * _SETTLING_SECONDS)
-            self._keys[:] = [_key(source, settled) for source in sources]
+            self._keys[:] = [_compute_key(source, settled) for source in sources]
 
     def fetch(self) -> Iterator[Block]:
+        """Yield the images that are cached and intact."""
         wanted = np.flatnonzero(self._keys != _NO_KEY)
         for file in self._folder.glob(f"{self._prefix}-*{_SUFFIX}"):
             if not len(wanted):
                 return
-            with suppress(OSError, SafetensorError), safetensors.safe_open(file, "np") as batch:
-                held = batch.get_tensor("keys")
-                order = held.argsort()
-                places = order[held.searchsorted(self._keys[wanted], sorter=order) % len(held)]
-                if (found := held[places] == self._keys[wanted]).any():
-                    first, last = places[found].min(), places[found].max()
-                    pixels = batch.get_slice("pixels")[first : last + 1]
-                    in_order = np.array_equal(places[found], np.arange(first, last + 1))
-                    yield Block(
-                        wanted[found], pixels if in_order else pixels[places[found] - first]
-                    )
-                    wanted = wanted[~found]
-                    file.touch()
+            try:
+                block = self._read_batch(file, wanted)
+            except OSError:  # another process may have removed or locked it
+                continue
+            except Exception:  # damage to the header can raise nearly anything
+                _remove(file)
+                continue
+            if block:
+                wanted = np.setdiff1d(wanted, block.rows, assume_unique=True)
+                with suppress(OSError):
+                    os.utime(file)
+                yield block
 
     def store(self, blocks: Iterable[Block]) -> None:
+        """Write newly decoded images, as one batch for each depth and shape."""
         kinds = defaultdict(list)
         for rows, pixels in blocks:
             if (keyed := self._keys[rows] != _NO_KEY).any():
@@ -74,7 +76,9 @@ class Cache:
                 kinds[pixels.dtype, pixels.shape[1:]].append(kept)
         for kind in kinds.values():
             rows, pixels = map(np.concatenate, zip(*kind, strict=True))
-            content = safetensors.numpy.save({"keys": self._keys[rows], "pixels": pixels})
+            keys = self._keys[rows]
+            batch = {"keys": keys, "checksums": _compute_checksums(keys, pixels), "pixels": pixels}
+            content = safetensors.numpy.save(batch)
             with suppress(OSError):
                 if len(content) <= self._most_bytes:
                     self._make_room(len(content))
@@ -83,23 +87,61 @@ class Cache:
                         draft.touch(mode=0o600)  # these are the user's images
                         draft.write_bytes(content)
 
+    def _read_batch(self, file: Path, wanted: np.ndarray) -> Block | None:
+        """Read and verify those of the `wanted` rows that this file has.
+
+        The file is closed on return, since Windows cannot remove one that is open or mapped.
+        """
+        with safetensors.safe_open(file, "np") as batch:
+            keys = batch.get_tensor("keys")
+            order = keys.argsort()
+            places = order[keys.searchsorted(self._keys[wanted], sorter=order) % len(keys)]
+            found = keys[places] == self._keys[wanted]
+            if not found.any():
+                return None
+            rows, places = wanted[found], places[found]
+            first, last = places.min(), places.max()
+            pixels = batch.get_slice("pixels")[first : last + 1]
+            checksums = batch.get_tensor("checksums")[places]
+        if not np.array_equal(places, np.arange(first, last + 1)):
+            pixels = pixels[places - first]
+        if not np.array_equal(_compute_checksums(self._keys[rows], pixels), checksums):
+            raise ValueError(f"{file} is damaged")
+        return Block(rows, pixels)
+
     def _make_room(self, needed: int) -> None:
         """Delete the batches that were used longest ago, and any draft that a kill left."""
         files = [*self._folder.glob(f"*{_SUFFIX}"), *self._folder.glob(f".fewlabel-*/*{_SUFFIX}")]
         for file in sorted(files, key=os.path.getmtime, reverse=True):
             needed += file.stat().st_size
             if needed > self._most_bytes:
-                file.unlink()
+                _remove(file)
 
 
-def _key(source: Source, settled: int) -> int:
+def _remove(file: Path) -> None:
+    with suppress(OSError):  # on Windows, while another process reads it
+        file.unlink()
+
+
+def _compute_checksums(keys: np.ndarray, pixels: Pixels) -> np.ndarray:
+    """Compute a CRC-32 for each image, over its key, type, shape and pixels."""
+    layout = zlib.crc32(f"{pixels.dtype} {pixels.shape[1:]}".encode())
+    images = zip(keys.tolist(), np.ascontiguousarray(pixels), strict=True)
+    return np.array(
+        [zlib.crc32(image.data, zlib.crc32(b"%d" % key, layout)) for key, image in images],
+        np.uint32,
+    )
+
+
+def _compute_key(source: Source, settled: int) -> int:
+    """Compute the key of a file or of bytes. A file changed after `settled` gets none."""
     if not isinstance(source, str):
         return hash_bytes(source) if isinstance(source, bytes) else _NO_KEY
     try:
         about = os.stat(source)
     except OSError:
         return _NO_KEY
-    # No program can set the time of the last change back, as it can the other.
+    # A program can set the modification time back, but outside Windows not the change time.
     changed, modified = about.st_ctime_ns, about.st_mtime_ns
     if changed >= settled or modified >= settled:
         return _NO_KEY
@@ -109,8 +151,9 @@ def _key(source: Source, settled: int) -> int:
 
 
 @cache
-def _decoder() -> str:
-    """What changes when the pixels of an unchanged file may."""
-    files = (Path(__file__).with_name(f"{name}.py") for name in ("decode", "planes", "tiff"))
+def _describe_decoder() -> str:
+    """Identify the decoding code and libraries, whose updates may change the pixels."""
+    modules = ("cache", "decode", "formats", "outliers", "planes", "tiff", "workers")
+    files = (Path(__file__).with_name(f"{name}.py") for name in modules)
     code = hash_bytes(b"".join(file.read_bytes() for file in files))
     return f"{code} {[*map(version, ('pillow', 'tifffile', 'imagecodecs'))]}"

@@ -1,4 +1,4 @@
-"""Hold decoded images, which may differ in depth and bands, until one rule makes them alike."""
+"""Storage for decoded images, which may still differ in depth and bands."""
 
 import math
 import os
@@ -22,7 +22,7 @@ _VALUES_A_BLOCK = 2**24
 
 
 class Block(NamedTuple):
-    """Images of one depth and shape, and the place of each in a list."""
+    """Images of one depth and shape, and their row numbers."""
 
     rows: np.ndarray
     pixels: Pixels
@@ -31,15 +31,16 @@ class Block(NamedTuple):
 Chunk = tuple[list[Block], dict[int, str]]  # images, and the reasons why other rows have none
 
 
-def blocks_of(images: Iterable[tuple[int, Pixels]]) -> list[Block]:
+def group_into_blocks(images: Iterable[tuple[int, Pixels]]) -> list[Block]:
+    """Stack numbered images into one block for each depth and shape."""
     kinds: dict[object, dict[int, Pixels]] = defaultdict(dict)
     for row, image in images:
         kinds[image.dtype, image.shape][row] = image
     return [Block(np.array([*kind]), np.array([*kind.values()])) for kind in kinds.values()]
 
 
-def empty_pixels(shape: tuple[int, ...], dtype: DTypeLike) -> Pixels:
-    """An array in memory, or if it is large, in a file that vanishes with it."""
+def allocate_pixels(shape: tuple[int, ...], dtype: DTypeLike) -> Pixels:
+    """Allocate an array in memory or, if it is large, in a temporary file."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size <= _MOST_BYTES_IN_MEMORY:
         return np.empty(shape, dtype)
@@ -53,14 +54,15 @@ def empty_pixels(shape: tuple[int, ...], dtype: DTypeLike) -> Pixels:
             f"The decoded images take {size / 1e9:.1f} GB, which {folder} has no room for. "
             "Set FEWLABEL_CACHE to a folder on a larger disk, or use a smaller --size."
         )
+    # The system deletes the file when its mapping closes, on Windows too: nothing removes it here.
     with tempfile.TemporaryFile(dir=folder) as file:
         if sys.platform == "linux":  # or another process could take the room first
             os.posix_fallocate(file.fileno(), 0, size)
         return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
 
-class Decoded:
-    """For each of `count` images, its pixels or the reason in `errors` why it has none.
+class DecodedImages:
+    """The pixels of `count` images, and in `errors` the reasons why some have none.
 
     Each kind has an array with a row for every image. Rows that are never written take no memory,
     and the usual set, of one kind, needs no copy to be put together.
@@ -72,17 +74,19 @@ class Decoded:
         self._kinds: dict[tuple[np.dtype, int], tuple[np.ndarray, Pixels]] = {}
 
     def put(self, chunk: Chunk, first_row: int = 0) -> None:
+        """Store a chunk, whose rows count from `first_row`."""
         blocks, errors = chunk
         self.errors |= {first_row + row: why for row, why in errors.items()}
         self.filled += len(errors) + sum(len(block.rows) for block in blocks)
         for rows, pixels in blocks:
             if (kind := (pixels.dtype, pixels.shape[3])) not in self._kinds:
-                array = empty_pixels((self.count, *pixels.shape[1:]), pixels.dtype)
+                array = allocate_pixels((self.count, *pixels.shape[1:]), pixels.dtype)
                 self._kinds[kind] = np.zeros(self.count, bool), array
             written, array = self._kinds[kind]
             written[first_row + rows], array[first_row + rows] = True, pixels
 
-    def blocks(self) -> Iterator[Block]:
+    def iterate_blocks(self) -> Iterator[Block]:
+        """Yield all the images, in blocks of bounded size."""
         for written, array in self._kinds.values():
             step = 1 + _VALUES_A_BLOCK // array[0].size
             for start in range(0, self.count, step):
@@ -90,7 +94,7 @@ class Decoded:
                 if len(rows := np.flatnonzero(wanted)):
                     yield Block(start + rows, pixels if wanted.all() else pixels[rows])
 
-    def whole(self, dtype: DTypeLike, bands: int) -> Pixels | None:
-        """All the images, if every one is of this kind."""
+    def get_complete_array(self, dtype: DTypeLike, bands: int) -> Pixels | None:
+        """Return all the images without a copy, if every one has this type and bands."""
         written, array = self._kinds.get((np.dtype(dtype), bands), (np.zeros(1), None))
         return array if written.all() else None

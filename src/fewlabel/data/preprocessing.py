@@ -1,13 +1,13 @@
-"""The one rule that makes images alike, for training and for prediction."""
+"""The preprocessing that training and prediction share: size, bands and scale."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from fewlabel.config import Options
-from fewlabel.data.decoded import Decoded
+from fewlabel.data.decoded import DecodedImages
 from fewlabel.data.images import Entry, Pixels
 from fewlabel.data.planes import MOST_BANDS
 from fewlabel.errors import FewlabelError
@@ -19,15 +19,26 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 @dataclass(frozen=True, kw_only=True)
 class Decoding:
-    """Images are resized to `size`. Of a stack, `stack` takes the max, the mean or one plane."""
+    """How to decode an image.
+
+    It is resized to `size`. Of a stack, `stack` takes the max, the mean or one plane. Hot pixels
+    and no-data codes of a magnitude beyond `outlier_limit` are filled in.
+    """
 
     size: int
     stack: str | None = None
+    outlier_limit: float | None = None
+
+    def describe_decoding(self) -> str:
+        """Describe all the settings that a decoded image depends on."""
+        return f"{self.size} {self.stack} {self.outlier_limit}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Preprocessing(Decoding):
-    """Images become `size` × `size` × `bands` of `dtype`; `low` then maps to 0 and `high` to 1.
+    """A model's input format: `size` × `size` × `bands` of `dtype`.
+
+    Scaling maps `low` to 0 and `high` to 1.
 
     The range belongs to the whole data set. Values outside it are not clipped.
     """
@@ -40,38 +51,52 @@ class Preprocessing(Decoding):
     def __post_init__(self) -> None:
         Options(size=self.size, stack=self.stack)
         known = self.bands in range(1, MOST_BANDS + 1) and self.dtype in _DEPTH_NAMES
-        if not (known and 0 < self.high - self.low < np.inf):
-            raise FewlabelError(f"{self!r} is not a rule that fewlabel can follow.")
+        limited = self.outlier_limit is None or 0 < self.outlier_limit < np.inf
+        if not (known and limited and 0 < self.high - self.low < np.inf):
+            raise FewlabelError(f"{self!r} is not a valid preprocessing.")
+
+    @property
+    def lacks_outlier_limit(self) -> bool:
+        """Whether it takes deep images but has no limit, as in a model of format 1 or 2."""
+        return self.outlier_limit is None and self.dtype != "uint8"
+
+    def describe_decoding(self) -> str:
+        """Describe all the settings that a decoded image depends on."""
+        return repr(self) if self.lacks_outlier_limit else super().describe_decoding()
 
     @classmethod
-    def common_to(cls, entries: Sequence[Entry], images: Decoded, way: Decoding) -> Self:
-        """The rule that suits these decoded images. Grey goes with colour; nothing else mixes."""
+    def fit(cls, entries: Sequence[Entry], images: DecodedImages, decoding: Decoding) -> Self:
+        """Choose the bands and range for these images. Grey mixes with RGB; no other kinds mix."""
         kinds: dict[tuple[str, int], str] = {}
-        for rows, pixels in images.blocks():
+        for rows, pixels in images.iterate_blocks():
             kind = pixels.dtype.name, 3 if pixels.shape[3] == 1 else pixels.shape[3]
-            kinds.setdefault(kind, f"{entries[rows[0]].name} is {_kind(pixels)}")
+            kinds.setdefault(kind, f"{entries[rows[0]].name} is {_describe_pixels(pixels)}")
         if len(kinds) > 1:
             raise FewlabelError(
                 f"The images differ in depth or bands: {'; '.join(kinds.values())}. "
                 "Save them all alike."
             )
         ((dtype, bands),) = kinds
-        each = (image for _, pixels in images.blocks() for image in pixels)
+        each = (image for _, pixels in images.iterate_blocks() for image in pixels)
         if bands == 3 and all((image == image[..., :1]).all() for image in each):
             bands = 1
-        preprocessing = cls(size=way.size, stack=way.stack, bands=bands, dtype=dtype)
+        preprocessing = cls(**asdict(decoding), bands=bands, dtype=dtype)
         if dtype == "uint8":
             return preprocessing
-        ends = [float(end) for _, pixels in images.blocks() for end in (pixels.min(), pixels.max())]
+        ends = [
+            float(end)
+            for _, pixels in images.iterate_blocks()
+            for end in (pixels.min(), pixels.max())
+        ]
         low, high = min(0.0, *ends), max(ends)
         return replace(preprocessing, low=low, high=high if high > low else low + 1)
 
-    def refusals(self, pixels: Pixels) -> dict[int, str]:
-        """The rows of these decoded images that are of another kind or scale, and the reasons."""
+    def find_refusals(self, pixels: Pixels) -> dict[int, str]:
+        """Find the images of another kind or scale, and return the reason for each row."""
         bands = pixels.shape[3]
         if pixels.dtype != self.dtype or (bands != self.bands and {bands, self.bands} != {1, 3}):
             own = _describe(self.dtype, self.bands)
-            reason = f"it is {_kind(pixels)}, but the model takes {own}"
+            reason = f"it is {_describe_pixels(pixels)}, but the model takes {own}"
             return dict.fromkeys(range(len(pixels)), reason)
         if self.dtype == "uint8":
             return {}
@@ -85,7 +110,7 @@ class Preprocessing(Decoding):
         }
 
     def conform(self, pixels: Pixels) -> Pixels:
-        """Decoded images that it does not refuse, in this rule's bands."""
+        """Convert accepted images between grey and RGB, to the model's bands."""
         if pixels.shape[3] == self.bands:
             return pixels
         if pixels.shape[3] == 1:
@@ -98,7 +123,7 @@ class Preprocessing(Decoding):
         return f"{self.size} px, {_describe(self.dtype, self.bands)}{values}"
 
 
-def _kind(pixels: Pixels) -> str:
+def _describe_pixels(pixels: Pixels) -> str:
     return _describe(pixels.dtype.name, pixels.shape[3])
 
 

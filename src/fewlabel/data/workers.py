@@ -1,5 +1,6 @@
-"""Decode many images in the way that is fastest for them: in turn, in threads or in processes."""
+"""Decode many images serially, in threads or in processes, whichever is fastest for them."""
 
+import math
 import multiprocessing
 import os
 import signal
@@ -15,9 +16,9 @@ from multiprocessing.process import BaseProcess
 import numpy as np
 
 from fewlabel.data.decode import decode
-from fewlabel.data.decoded import Chunk, blocks_of
-from fewlabel.data.images import Source
-from fewlabel.data.preprocessing import Decoding
+from fewlabel.data.decoded import Chunk, group_into_blocks
+from fewlabel.data.images import Pixels, Source
+from fewlabel.data.preprocessing import Decoding, Preprocessing
 from fewlabel.errors import FewlabelError
 
 # For one image. A quick one is mostly Python's work, over which threads would fight.
@@ -30,14 +31,14 @@ Numbered = list[tuple[int, Source]]
 
 
 class Workers(ExitStack):
-    """A context, at whose end no thread or process is left."""
+    """A pool of decoders. Leaving its context ends all its threads and processes."""
 
-    def __init__(self, way: Decoding) -> None:
+    def __init__(self, decoding: Decoding) -> None:
         super().__init__()
-        self._decode = partial(_decode_chunk, size=way.size, stack=way.stack)
+        self._decode = partial(_decode_chunk, decoding=decoding)
 
     def decode(self, sources: Numbered, later: int) -> Iterator[Chunk]:
-        """`later` more images are still to come."""
+        """Time the first few images, then decode the rest. `later` more will follow these."""
         done, spent, seconds = 0, 0.0, 0.0
         while done < len(sources) and (spent < _SECONDS_OF_TRIAL or done < 2):
             started, part = time.perf_counter(), sources[done : 2 * done + 1]
@@ -49,10 +50,10 @@ class Workers(ExitStack):
         if rest := sources[done:]:
             step = 1 + int(_SECONDS_A_CHUNK / seconds)
             chunks = [rest[start : start + step] for start in range(0, len(rest), step)]
-            pool = self._pool(rest, seconds, later) if chunks[1:] else None
+            pool = self._choose_pool(rest, seconds, later) if chunks[1:] else None
             yield from pool.map(self._decode, chunks) if pool else map(self._decode, chunks)
 
-    def _pool(self, sources: Numbered, seconds: float, later: int) -> Executor | None:
+    def _choose_pool(self, sources: Numbered, seconds: float, later: int) -> Executor | None:
         # A user's dataset or PIL image may be safe neither in threads nor in other processes.
         if not all(isinstance(source, str | bytes | np.ndarray) for _, source in sources):
             return None
@@ -64,28 +65,32 @@ class Workers(ExitStack):
 
     @cached_property
     def _threads(self) -> Executor:
-        return self.enter_context(ThreadPoolExecutor(_cores()))
+        return self.enter_context(ThreadPoolExecutor(_count_cores()))
 
     @cached_property
     def _processes(self) -> Executor | None:
-        if _cores() == 1 or multiprocessing.current_process().daemon:  # which may have no children
+        if (
+            _count_cores() == 1 or multiprocessing.current_process().daemon
+        ):  # which may have no children
             return None
         if _FORKS:
             pool = ProcessPoolExecutor(
-                _cores(), multiprocessing.get_context("fork"), _follow_parent
+                _count_cores(), multiprocessing.get_context("fork"), _follow_parent
             )
             return self.enter_context(pool)
         from joblib.externals import loky  # Python's own would run the user's script again
 
-        return self.enter_context(loky.ProcessPoolExecutor(_cores(), initializer=_follow_parent))
+        return self.enter_context(
+            loky.ProcessPoolExecutor(_count_cores(), initializer=_follow_parent)
+        )
 
 
-def _cores() -> int:
+def _count_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _follow_parent() -> None:
-    """Leave Ctrl-C to it, and end if it is killed: a forked worker holds the run's lock too."""
+    """Make a worker ignore Ctrl-C and exit with its parent, whose lock a fork also holds."""
 
     def end_with(parent: BaseProcess) -> None:
         parent.join()
@@ -97,11 +102,25 @@ def _follow_parent() -> None:
         threading.Thread(target=end_with, args=[parent], daemon=True).start()
 
 
-def _decode_chunk(sources: Numbered, size: int, stack: str | None) -> Chunk:
+def _decode_chunk(sources: Numbered, decoding: Decoding) -> Chunk:
     images, errors = [], {}
     for row, source in sources:
         try:
-            images.append((row, decode(source, size, stack)))
+            images.append((row, _decode_image(source, decoding)))
         except FewlabelError as error:
             errors[row] = str(error)
-    return blocks_of(images), errors
+    return group_into_blocks(images), errors
+
+
+def _decode_image(source: Source, decoding: Decoding) -> Pixels:
+    decode_with = partial(decode, source, decoding.size, decoding.stack)
+    image = decode_with(outlier_limit=decoding.outlier_limit or math.inf)
+    # A model without a limit was trained with the outliers left in. It gets them as it did then,
+    # unless it would refuse the image for them.
+    if (
+        isinstance(decoding, Preprocessing)
+        and decoding.lacks_outlier_limit
+        and decoding.find_refusals(image[None])
+    ):
+        return decode_with(outlier_limit=max(decoding.high, -decoding.low))
+    return image

@@ -11,7 +11,7 @@ _LEAST_FOR_MAP = 12
 
 
 def colours(count: int) -> list[str]:
-    """Hues a golden angle apart, in turn darker and lighter."""
+    """Choose distinct colours: hues a golden angle apart, in turn darker and lighter."""
     shades = (
         colorsys.hls_to_rgb((0.58 + 0.382 * i) % 1, 0.36 + 0.2 * (i % 2), 0.7) for i in range(count)
     )
@@ -19,14 +19,14 @@ def colours(count: int) -> list[str]:
 
 
 def line(points: list[tuple[int, float]]) -> str:
-    """A curve from the left edge to the right one, over an axis that starts at 0."""
+    """Return the SVG points of a loss curve, over an axis that starts at 0."""
     steps, losses = np.transpose(points)
     x, y = 100 * steps / steps[-1], 100 - 100 * losses / (losses.max() + 1e-9)
     return " ".join(f"{across:.1f},{down:.1f}" for across, down in zip(x, y, strict=True))
 
 
 def map_of(features: torch.Tensor) -> np.ndarray:
-    """A place for each row, near those of similar rows: t-SNE. None for a handful of rows."""
+    """Place the rows in two dimensions by t-SNE. Too few rows give an empty array."""
     points = whiten(features).numpy()
     if len(points) < _LEAST_FOR_MAP or not np.ptp(points, axis=0).any():
         return np.empty((0, 2))
