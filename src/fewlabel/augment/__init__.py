@@ -1,4 +1,4 @@
-"""From images to randomly transformed views, a batch at a time."""
+"""Batched data augmentation: from stored images to randomly transformed views."""
 
 from fewlabel.augment.pixels import scale_in_batches, scale_pixels, take_rows, to_device
 from fewlabel.augment.transformations import Transformations

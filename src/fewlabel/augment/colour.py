@@ -1,4 +1,4 @@
-"""The colour transformations: one matrix a view, then the S/V change in closed form."""
+"""Colour augmentation: one affine map for each view, then curves on saturation and value."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -18,13 +18,14 @@ _TINY = 1e-6
 
 @dataclass(frozen=True)
 class ColourPCA:
-    """The mean of a set of pixels, and their principal components as columns."""
+    """The mean colour of a set of pixels, and their principal components as columns."""
 
     mean: Floats
     components: Floats
 
     @classmethod
     def fit(cls, images: Tensor) -> Self:
+        """Compute the PCA of all the pixels of `images`, (n, bands, height, width)."""
         pixels = images.transpose(0, 1).flatten(1).cpu().numpy().astype(np.float64)
         covariance = np.atleast_2d(np.cov(pixels, bias=True))
         return cls(pixels.mean(axis=1), np.linalg.eigh(covariance).eigenvectors)
@@ -33,7 +34,7 @@ class ColourPCA:
 def build_colour_maps(
     augmentations: Transformations, colours: ColourPCA, uniform: Floats
 ) -> tuple[Floats, Floats]:
-    """For each view, the matrix and offset that apply PCA colour, brightness, cast, hue and grey.
+    """Build each view's matrix and offset for PCA colour, brightness, cast, hue and grey.
 
     The hue change turns colours around the grey axis. That is linear, and so costs nothing.
     """
@@ -55,14 +56,14 @@ def build_colour_maps(
 
 
 def build_tone_curves(augmentations: Transformations, uniform: Floats) -> Floats:
-    """For each view, the power, gain and offset of saturation and then of value: (views, 2, 3)."""
+    """Build each view's power, gain and offset for saturation and value: (views, 2, 3)."""
     power = map_log_uniform(augmentations.power, uniform[:, 3:5])
     gain = map_log_uniform(augmentations.gain, uniform[:, 5:7])
     return np.stack([power, gain, map_symmetric(augmentations.offset, uniform[:, 7:9])], axis=2)
 
 
 def change_tone(rgb: Tensor, curves: Tensor) -> None:
-    """Put S and V of `rgb`, (views, 3, pixels), through their curves, in place.
+    """Apply the curves to the saturation and value of `rgb`, (views, 3, pixels), in place.
 
     With the hue fixed, each channel's distance below V scales with S·V, so HSV is never formed.
     """

@@ -1,4 +1,4 @@
-"""The geometric transformations, composed into one affine map and one resampling."""
+"""Geometric augmentation, composed into one affine map and one resampling."""
 
 from functools import cache
 
@@ -14,7 +14,7 @@ RANDOM_NUMBERS = 11
 
 
 def build_affine_maps(augmentations: Transformations, windows: Windows, uniform: Floats) -> Floats:
-    """For each window, the 2×3 matrix that takes a point of the view to a point of the image."""
+    """Build each window's 2×3 matrix, which maps a point of the view to one of the image."""
     crop_u, scale_u, stretch_u, rotation_u, turn_u = uniform[:, :5].T
     flip_u, place_u, shift_u = uniform[:, 5:7], uniform[:, 7:9], uniform[:, 9:11]
 
@@ -45,7 +45,7 @@ def build_affine_maps(augmentations: Transformations, windows: Windows, uniform:
 
 
 def choose_source_sizes(maps: Floats, image_size: int, view_size: int) -> Indices:
-    """The size to shrink each image to before sampling, so that its view does not alias.
+    """Choose the size to shrink each image to before sampling, so that it does not alias.
 
     The sizes are half an octave apart, which keeps them few and leaves a step of at most
     1.19 pixels between samples. They are counted from the view's size, so that a view of the
@@ -58,7 +58,7 @@ def choose_source_sizes(maps: Floats, image_size: int, view_size: int) -> Indice
 
 
 def warp(pixels: Tensor, maps: Tensor, source_size: int, view_size: int) -> Tensor:
-    """Views, (n, bands, view_size, view_size), of `pixels`, (n, size, size, bands).
+    """Resample `pixels`, (n, size, size, bands), into (n, bands, view_size, view_size).
 
     Beyond its edge, an image repeats its outermost pixels.
     """
@@ -77,7 +77,7 @@ def warp(pixels: Tensor, maps: Tensor, source_size: int, view_size: int) -> Tens
 
 @cache
 def _build_grid_basis(size: int, device: torch.device) -> Tensor:
-    """What takes flattened 2×3 maps to their sampling grids in one matrix product."""
+    """Build the matrix that turns flattened 2×3 maps into sampling grids in one product."""
     steps = (2 * torch.arange(size) + 1) / size - 1
     y, x = torch.meshgrid(steps, steps, indexing="ij")
     points = torch.stack([x, y, torch.ones_like(x)]).flatten(1)

@@ -12,7 +12,7 @@ _CPU_BATCH_PIXELS, _GPU_BATCH_PIXELS = 2**19, 2**22
 
 
 def scale_pixels(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
-    """Stored images, (n, size, size, bands), as a network takes them: (n, bands, size, size)."""
+    """Convert stored images, (n, size, size, bands), to network input: (n, bands, size, size)."""
     return (pixels.permute(0, 3, 1, 2).float() - preprocessing.low) / (
         preprocessing.high - preprocessing.low
     )
@@ -21,7 +21,7 @@ def scale_pixels(pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
 def scale_in_batches(
     pixels: Tensor, preprocessing: Preprocessing, side: int = 0
 ) -> Iterator[Tensor]:
-    """The same, in even batches of a size that suits the device, and never of one among many.
+    """Yield `scale_pixels` in even batches that suit the device, with no batch of one left over.
 
     `side` is what the images will be enlarged to, if they are.
     """
@@ -32,13 +32,13 @@ def scale_in_batches(
 
 
 def take_rows(pixels: Tensor, indices: np.ndarray) -> Tensor:
-    """`pixels[indices]`, moved as bytes, since not every device can index 16-bit pixels."""
+    """Return `pixels[indices]`, copied as bytes, since not every device can index uint16."""
     rows = pixels.view(torch.uint8).index_select(0, to_device(indices, pixels.device))
     return rows.view(pixels.dtype)
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """Send numbers to the device without waiting for the work that it has queued."""
+    """Copy an array to the device without waiting for the work that it has queued."""
     tensor = torch.from_numpy(array.astype(np.float32) if array.dtype.kind == "f" else array)
     if device.type == "cuda":
         return tensor.pin_memory().to(device, non_blocking=True)

@@ -1,4 +1,4 @@
-"""Which transformations the views use, and how strongly."""
+"""The augmentations to apply, and their strengths."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -15,7 +15,7 @@ UNCHANGED: Factors = (1.0, 1.0)
 
 @dataclass(frozen=True, kw_only=True)
 class Transformations:
-    """Ranges of random changes. Each default changes nothing.
+    """The ranges of the random augmentations. Each default changes nothing.
 
     A pair is a range of factors, drawn log-uniformly. A number bounds a change to either side.
     `hue`, `grey`, `power`, `gain` and `offset` apply to RGB images alone.
@@ -47,12 +47,12 @@ class Transformations:
 
     @classmethod
     def exemplar(cls) -> Self:
-        """The four of Dosovitskiy et al., arXiv 1312.5242, section 2.1."""
+        """Return Exemplar-CNN's four augmentations (arXiv 1312.5242, section 2.1)."""
         return cls(shift=0.25, scale=(0.7, 1.4), pca=(0.5, 2.0), power=(0.25, 4.0))
 
     @classmethod
     def exemplar_journal(cls) -> Self:
-        """Those, and what arXiv 1406.6909 adds."""
+        """Return the augmentations of Exemplar-CNN's journal version (arXiv 1406.6909)."""
         return replace(cls.exemplar(), rotation=20.0, gain=(0.7, 1.4), offset=0.1, hue=0.1)
 
     @property
@@ -61,9 +61,11 @@ class Transformations:
 
 
 def map_log_uniform(factors: Factors, uniform: Floats) -> Floats:
+    """Map uniform numbers in [0, 1) to log-uniform ones between the two factors."""
     low, high = factors
     return low * (high / low) ** uniform
 
 
 def map_symmetric(bound: float | Floats, uniform: Floats) -> Floats:
+    """Map uniform numbers in [0, 1) to uniform ones between -bound and bound."""
     return bound * (2 * uniform - 1)

@@ -1,4 +1,4 @@
-"""The augmentation engine: whole images in, a batch of views out."""
+"""Generate batches of augmented views from whole images."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _SAMPLE_VALUES = 2**20
 
 @dataclass(frozen=True)
 class Views:
-    """Cuts transformed views of `size` pixels from `pixels`, (images, side, side, bands).
+    """A generator of augmented views of side `size`, from `pixels`: (images, side, side, bands).
 
     A view is a function of its window and of a row of uniform random numbers, so it can be made
     again and need never be stored. The few numbers that describe it are worked out in NumPy, and
@@ -35,25 +35,25 @@ class Views:
 
     @property
     def random_numbers(self) -> int:
-        """How many random numbers a view takes."""
+        """The number of random values that define one view."""
         return geometry.RANDOM_NUMBERS + colour.RANDOM_NUMBERS + 2 * self.preprocessing.bands
 
     def sample(self) -> Tensor:
-        """Unchanged images from all over the set, for statistics."""
+        """Return an evenly spaced sample of the images, scaled but not augmented, for statistics."""
         stride = 1 + self.pixels.numel() // _SAMPLE_VALUES
         return scale_pixels(self.pixels[::stride], self.preprocessing)
 
     def draw(self, windows: Windows, rng: np.random.Generator) -> Tensor:
-        """A fresh view of each window."""
+        """Draw a new random view of each window."""
         return self.cut(windows, rng.random((len(windows), self.random_numbers)))
 
     def cut(self, windows: Windows, uniform: Floats) -> Tensor:
-        """The views, (windows, bands, size, size), that these random numbers stand for."""
+        """Render the views, (windows, bands, size, size), that these random numbers define."""
         geometry_u, colour_u = np.split(uniform, [geometry.RANDOM_NUMBERS], axis=1)
         maps = geometry.build_affine_maps(self.augmentations, windows, geometry_u)
         source_sizes = geometry.choose_source_sizes(maps, self.preprocessing.size, self.size)
         matrix, offset = colour.build_colour_maps(self.augmentations, self._colours, colour_u)
-        # The scaling to 0..1 rides along in the colour matrix.
+        # The scaling to 0..1 is folded into the colour matrix.
         matrix = matrix / (self.preprocessing.high - self.preprocessing.low)
         offset = offset - matrix.sum(axis=2, keepdims=True) * self.preprocessing.low
         curves = colour.build_tone_curves(self.augmentations, colour_u)
@@ -65,12 +65,12 @@ class Views:
         # Pixel positions need more digits than the bfloat16 that the caller may be training in.
         with torch.autocast(device.type, enabled=False):
             for source_size, rows in self._split_by_source_size(source_sizes[order]):
-                its_maps, its_offset, its_matrix, its_curves = (each[rows] for each in numbers)
+                part_maps, part_offset, part_matrix, part_curves = (each[rows] for each in numbers)
                 pixels = take_rows(self.pixels, windows.images[order[rows]])
-                warped = geometry.warp(pixels, its_maps, source_size, self.size).flatten(2)
-                torch.baddbmm(its_offset, its_matrix, warped, out=views[rows])
+                warped = geometry.warp(pixels, part_maps, source_size, self.size).flatten(2)
+                torch.baddbmm(part_offset, part_matrix, warped, out=views[rows])
                 if self.preprocessing.bands == 3 and self.augmentations.changes_tone:
-                    colour.change_tone(views[rows], its_curves)
+                    colour.change_tone(views[rows], part_curves)
         return take_rows(views, np.argsort(order)).unflatten(2, (self.size, self.size))
 
     @cached_property
@@ -78,7 +78,7 @@ class Views:
         return colour.ColourPCA.fit(self.sample())
 
     def _split_by_source_size(self, source_sizes: np.ndarray) -> Iterator[tuple[int, slice]]:
-        """Runs of one source size; on a CPU, short enough to stay in its cache."""
+        """Yield runs of rows with one source size; on a CPU, short enough to fit its cache."""
         at_a_time = 1 + _PIXELS_IN_CACHE * torch.get_num_threads() // self.size**2
         for size, first, count in zip(
             *np.unique(source_sizes, True, return_counts=True), strict=True

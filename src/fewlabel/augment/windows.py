@@ -1,4 +1,4 @@
-"""Square parts of images, and Exemplar-CNN's seed patches among them."""
+"""Square regions of images, and the sampling of Exemplar-CNN's seed patches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _PIXELS_AT_A_TIME = 2**18
 
 @dataclass(frozen=True)
 class Windows:
-    """Squares in images. An image spans -1 to 1, and a side of 1 is the whole of it."""
+    """Square regions of images. An image spans -1 to 1, and a side of 1 is the whole of it."""
 
     images: Indices
     centres: Floats  # (windows, 2): x, y
@@ -27,6 +27,7 @@ class Windows:
 
     @classmethod
     def whole(cls, images: Indices) -> Self:
+        """Create windows that cover these images whole."""
         return cls(images, np.zeros((len(images), 2)), np.ones(len(images)))
 
     def __len__(self) -> int:
@@ -39,11 +40,10 @@ class Windows:
 def sample_seed_patches(
     pixels: Tensor, count: int, sides: Sequence[float], rng: np.random.Generator
 ) -> Windows:
-    """`count` windows in `pixels`, of (images, size, size, bands), each from another image until
-    the images run out.
+    """Sample `count` windows from `pixels`, (images, size, size, bands), favouring texture.
 
-    A window gets one of `sides` at random, and a position in proportion to its mean squared
-    gradient, so that flat parts are rarely taken.
+    Each comes from another image until the images run out. It gets one of `sides` at random, and a
+    position in proportion to its mean squared gradient, so that flat parts are rarely taken.
     """
     size = pixels.shape[1]
     order = rng.permutation(len(pixels))[:count]
@@ -64,7 +64,7 @@ def sample_seed_patches(
 
 
 def _integrate_gradient_energy(pixels: Tensor) -> Floats:
-    """The squared gradient, summed over all that lies above and left of each corner."""
+    """Compute the summed-area table of each image's squared gradient."""
     values = pixels.cpu().float().permute(0, 3, 1, 2).contiguous()
     across = values.diff(dim=3, append=values[..., -1:])
     down = values.diff(dim=2, append=values[:, :, -1:])
@@ -73,7 +73,7 @@ def _integrate_gradient_energy(pixels: Tensor) -> Floats:
 
 
 def _sample_columns(weights: Floats, rows: Indices, uniform: Floats) -> Indices:
-    """For each of `rows`, a column in proportion to that row's weights; evenly, if all are 0."""
+    """Sample a column for each of `rows`, by that row's weights; uniformly if all are 0."""
     weights = weights.clip(0) + 1e-30
     # Each row adds 1 to the running sum, so one search serves them all.
     cumulative = (weights / weights.sum(axis=1, keepdims=True)).cumsum()

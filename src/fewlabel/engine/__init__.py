@@ -1,1 +1,1 @@
-"""The one training loop, and what it runs on."""
+"""The training loop, with its budgets, optimisers, checkpoints and devices."""

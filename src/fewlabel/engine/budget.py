@@ -1,4 +1,4 @@
-"""How long to train: a number of steps, or until a moment."""
+"""A limit on training, in steps or in time."""
 
 import time
 from dataclasses import dataclass
@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Budget:
-    """`steps`, or until `deadline` on the clock of `time.monotonic`; of both, the first reached."""
+    """A number of `steps`, a `deadline` in `time.monotonic` seconds, or whichever ends first."""
 
     steps: int | None = None
     deadline: float | None = None
 
     def take_share(self, share: float) -> "Budget":
-        """That share of the steps, and of the time from now."""
+        """Return a budget with this share of the steps, and of the time that is left."""
         now = time.monotonic()
         return Budget(
             steps=None if self.steps is None else round(share * self.steps),
@@ -20,11 +20,11 @@ class Budget:
         )
 
     def subtract_steps(self, steps: int) -> "Budget":
-        """What is left once `steps` are taken."""
+        """Return the budget that is left after `steps`."""
         return Budget(steps=self.steps and max(self.steps - steps, 0), deadline=self.deadline)
 
     def measure_progress(self, steps: int, started: float) -> float:
-        """The share that is spent, from 0 to 1, by `steps` that began at `started`."""
+        """Return the share spent, from 0 to 1, after `steps` that began at the time `started`."""
         shares = [0.0]
         if self.steps is not None:
             shares.append(steps / self.steps if self.steps else 1.0)

@@ -1,4 +1,4 @@
-"""The processes that `torchrun` starts for one run. A process alone is a team of one."""
+"""Data-parallel training across the processes that `torchrun` starts."""
 
 import json
 import math
@@ -21,7 +21,7 @@ _BROKEN_LINK = re.compile(r"gloo|nccl|by peer", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """The first process leads: it keeps the time, makes the choices and writes the files.
+    """The processes of one run. Rank 0 keeps the time, makes the choices and writes the files.
 
     Every process must call the methods that exchange values, and in the same order.
     """
@@ -32,6 +32,7 @@ class ProcessGroup:
 
     @classmethod
     def from_environment(cls) -> Self:
+        """Read the group that `torchrun` set up, or else return a group of one."""
         if not (distributed.is_available() and distributed.is_torchelastic_launched()):
             return cls()
         return cls(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
@@ -42,12 +43,13 @@ class ProcessGroup:
 
     @contextmanager
     def connect(self, device: torch.device) -> Iterator[None]:
+        """Join the other processes for the length of the context."""
         if self.size == 1:
             yield
             return
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        # What the host decides goes by gloo even so, and never makes it wait for the GPU.
+        # CPU tensors go by gloo, so that a broadcast decision never waits for the GPU.
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         try:
             distributed.init_process_group(backend)
@@ -65,6 +67,7 @@ class ProcessGroup:
                 distributed.destroy_process_group()
 
     def broadcast_bytes(self, content: bytes) -> bytes:
+        """Return rank 0's `content` in every process."""
         if self.size == 1:
             return content
         length = torch.tensor(len(content))
@@ -76,28 +79,29 @@ class ProcessGroup:
         return received.tobytes()
 
     def broadcast[Plain](self, value: Plain) -> Plain:
-        """The leader's `value`, which JSON can hold. Clocks differ, and so does rounding."""
+        """Return rank 0's `value`, which must fit JSON. Clocks and rounding differ by process."""
         if self.size == 1:
             return value
         return json.loads(self.broadcast_bytes(json.dumps(value).encode()))
 
     def all_agree(self, vote: bool) -> bool:
+        """Tell whether `vote` is true in every process."""
         return bool(self.map_rows(lambda _: torch.tensor([[vote]]), np.arange(self.size), 1).all())
 
     def split_batch(self, batch: int) -> int:
-        """This process's part of a batch. Where parts would be too small, the batch grows."""
+        """Return the batch size of one process. Where that would be too small, the total grows."""
         return max(
             math.ceil(batch / min(self.size, _MAX_BATCH_PARTS)), min(batch, _MIN_LOCAL_BATCH)
         )
 
     def shard_rows(self, count: int) -> np.ndarray:
-        """This process's part of `count` rows. Parts are equal, so a few rows may come twice."""
+        """Return this process's shard of `count` rows. Shards are equal, so some rows repeat."""
         return np.arange(self.rank, self.size * math.ceil(count / self.size), self.size) % count
 
     def map_rows(
         self, compute: Callable[[np.ndarray], Tensor], rows: np.ndarray, width: int
     ) -> Tensor:
-        """`compute(rows)`, of (rows, `width`) on the CPU. Each row is computed by one process."""
+        """Split `compute(rows)` among the processes, and return all of it: (rows, `width`)."""
         if self.size == 1:
             return compute(rows)
         combined = torch.zeros(len(rows), width)
@@ -107,7 +111,7 @@ class ProcessGroup:
         return combined
 
     def all_gather(self, local: Tensor) -> Tensor:
-        """Every process's rows, for a loss that each computes on them all."""
+        """Concatenate every process's rows, keeping the gradient, for a loss over them all."""
         if self.size == 1:
             return local
         local = local.float()
@@ -118,7 +122,7 @@ class ProcessGroup:
         return torch.cat(parts)
 
     def synchronise(self, objective: nn.Module) -> nn.Module:
-        """`objective` with the leader's weights, and with gradients averaged over the team."""
+        """Wrap `objective` so that it starts from rank 0's weights and averages its gradients."""
         return objective if self.size == 1 else nn.parallel.DistributedDataParallel(objective)
 
 

@@ -1,4 +1,4 @@
-"""The optimisers."""
+"""The Muon optimiser, and its pairing with Adam."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ from torch.optim import AdamW, Optimizer
 
 
 class Muon(Optimizer):
-    """Nesterov momentum, orthogonalised before each step, for convolution filters.
+    """Muon for convolution filters: Nesterov momentum, orthogonalised before each step.
 
     After Jordan et al., "Muon: an optimizer for hidden layers in neural networks". The filters
     are held at unit norm in place of weight decay, so batch normalisation must follow them.
@@ -34,7 +34,7 @@ class Muon(Optimizer):
 
 
 def orthogonalise(matrix: Tensor, iterations: int = 3) -> Tensor:
-    """The matrix with its singular values brought towards 1, by Newton-Schulz iteration.
+    """Bring a matrix's singular values towards 1, by Newton-Schulz iteration.
 
     The iteration runs on the small Gram matrix, so the wide one is multiplied only twice.
     """
@@ -53,7 +53,7 @@ def orthogonalise(matrix: Tensor, iterations: int = 3) -> Tensor:
 
 
 def build_muon_and_adam(module: nn.Module, muon_rate: float, adam_rate: float) -> list[Optimizer]:
-    """Muon for the convolutions that batch normalisation follows, and Adam for the rest."""
+    """Build Muon for the convolutions that batch normalisation follows, and Adam for the rest."""
     filters: list[Tensor] = []
     latest = None
     for layer in module.modules():

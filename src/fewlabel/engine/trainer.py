@@ -19,13 +19,13 @@ from fewlabel.engine.schedules import Schedule
 from fewlabel.errors import FewlabelError, format_count
 from fewlabel.progress import QUIET, Reporter
 
-# Between checkpoints, training takes this many times as long as one does, within these seconds.
+# The time between checkpoints is this multiple of the time to save one, within these bounds.
 _TRAINING_TO_SAVING, _LEAST_SECONDS, _MOST_SECONDS = 200, 1.0, 20.0
 _CURVE_POINTS = 50
 
 
 class _LossCurve(nn.Module):
-    """For each equal part of a stage, its steps and the sum of their losses."""
+    """Accumulates the loss in equal intervals of a stage's progress."""
 
     def __init__(self, device: torch.device) -> None:
         super().__init__()
@@ -37,6 +37,7 @@ class _LossCurve(nn.Module):
         self.losses[int(progress * _CURVE_POINTS)] += loss
 
     def list_points(self) -> list[tuple[int, float]]:
+        """List the last step and the mean loss of each interval that had a step."""
         steps, means = self.steps.cumsum(0), self.losses.cpu() / self.steps
         return list(zip(*(each[self.steps > 0].tolist() for each in (steps, means)), strict=True))
 
@@ -45,9 +46,9 @@ class _LossCurve(nn.Module):
 class Trainer:
     """Trains objectives: modules that take a NumPy generator, draw a batch, and return its loss.
 
-    All randomness follows from the seed, the stage's name, the step and the process. So
-    weights and optimiser state, which a `journal` keeps, are all that it takes to resume.
-    `curves` gets each stage's steps and mean losses.
+    All randomness follows from the seed, the stage's name, the step and the rank. So the weights
+    and optimiser state, which `checkpointer` saves, are enough to resume exactly. `curves` collects
+    each stage's steps and mean losses.
     """
 
     hardware: Hardware
@@ -59,7 +60,7 @@ class Trainer:
 
     @contextmanager
     def fork_rng(self, stage: str, *numbers: int) -> Iterator[np.random.Generator]:
-        """Yield a generator, and seed PyTorch's meanwhile. The caller's own are left alone."""
+        """Yield a NumPy generator for this stage, and seed PyTorch's until the context ends."""
         rng = np.random.default_rng([self.seed, zlib.crc32(stage.encode()), *numbers])
         device = self.hardware.device
         gpus = [] if device.type == "cpu" else [device]
@@ -69,7 +70,7 @@ class Trainer:
             yield rng
 
     def compute_once(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
-        """What `compute` returns, which a resumed run does not compute again."""
+        """Call `compute`, or on resuming, load its result from the checkpoint."""
         if not self.checkpointer:
             return compute()
         return torch.tensor(
@@ -89,7 +90,10 @@ class Trainer:
         state = nn.ModuleList(p for p in (objective, schedule, curve) if isinstance(p, nn.Module))
         position = self.checkpointer and self.checkpointer.restore(stage, state, optimisers)
         position = position or Position(0, time.monotonic(), budget.deadline)
-        budget, due = replace(budget, deadline=position.deadline), time.monotonic() + _LEAST_SECONDS
+        budget, next_save = (
+            replace(budget, deadline=position.deadline),
+            time.monotonic() + _LEAST_SECONDS,
+        )
         groups = [group for optimiser in optimisers for group in optimiser.param_groups]
         rates = [group["lr"] for group in groups]
         synchronised = self.process_group.synchronise(objective).train()
@@ -109,12 +113,12 @@ class Trainer:
                     if factor
                     else replace(position, finished=True)
                 )
-                if (now := time.monotonic()) > due or position.finished:
+                if (now := time.monotonic()) > next_save or position.finished:
                     check_finite(stage, [curve.losses, *objective.state_dict().values()])
                     if self.checkpointer:
                         self.checkpointer.save(stage, state, optimisers, position)
                     pause = _TRAINING_TO_SAVING * (time.monotonic() - now)
-                    due = time.monotonic() + min(max(pause, _LEAST_SECONDS), _MOST_SECONDS)
+                    next_save = time.monotonic() + min(max(pause, _LEAST_SECONDS), _MOST_SECONDS)
         objective.eval()
         self.curves[stage] = curve.list_points()
         seconds = time.monotonic() - position.started
@@ -124,7 +128,7 @@ class Trainer:
     def step(
         self, stage: str, step: int, objective: nn.Module, optimisers: Sequence[Optimizer]
     ) -> Tensor:
-        """Nothing here waits for a GPU, not even for the loss."""
+        """Take one optimiser step and return its loss, without waiting for a GPU."""
         forked = self.fork_rng(stage, step, self.process_group.rank)
         with forked as rng, self.hardware.autocast(), torch.enable_grad():
             loss = objective(rng)
@@ -137,6 +141,7 @@ class Trainer:
 
 
 def check_finite(stage: str, tensors: Iterable[Tensor]) -> None:
+    """Raise FewlabelError if training has produced NaN or infinite values."""
     if not all(tensor.isfinite().all() for tensor in tensors):
         raise FewlabelError(
             f"{stage} diverged: its numbers are no longer finite, so nothing was saved. "

@@ -21,13 +21,14 @@ _AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 class Convolution(nn.Conv2d):
-    """`nn.Conv2d` with a square kernel and a stride of 1, by the cheaper of two algorithms."""
+    """`nn.Conv2d` with a square kernel and stride 1, direct or by Fourier, whichever is faster."""
 
     def __init__(self, inputs: int, outputs: int, kernel: int, padding: int) -> None:
         super().__init__(inputs, outputs, kernel, padding=padding)
         self._padding = padding
 
     def build_filters(self) -> Tensor:
+        """Return the weights to convolve with, which a subclass may derive from fewer."""
         return self.weight
 
     def forward(self, input: Tensor) -> Tensor:
@@ -57,7 +58,7 @@ class Convolution(nn.Conv2d):
 
 
 def convolve_by_fourier(maps: Tensor, weight: Tensor, padding: int) -> Tensor:
-    """`functional.conv2d(maps, weight, padding=padding)` for square maps and kernels."""
+    """Compute `functional.conv2d(maps, weight, padding=padding)` for square maps and kernels."""
     batch, inputs, side, _ = maps.shape
     outputs, _, kernel, _ = weight.shape
     of_maps, of_kernel, inverse = _build_transforms(side, kernel, padding)
@@ -80,7 +81,7 @@ def _transform_both_axes(matrix: Tensor, planes: Tensor) -> Tensor:
 @cache
 @torch.inference_mode(False)
 def _build_transforms(side: int, kernel: int, padding: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Real matrices A, B, C with which a correlation is C((A x) ⊙ (B w)); B is for both axes.
+    """Build real matrices A, B, C such that a correlation is C((A x) ⊙ (B w)). B is 2-D.
 
     They are the discrete Fourier transform and its inverse, with each complex product written as
     Gauss's three real ones. One margin of zeros pads both ends of the cyclic signal.

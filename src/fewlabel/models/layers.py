@@ -1,4 +1,4 @@
-"""Layers that PyTorch lacks."""
+"""Input normalisation layers, and a fully connected layer for any map size."""
 
 import torch
 from torch import Tensor, nn
@@ -6,14 +6,15 @@ from torch.nn import functional
 
 
 class InputLayer(nn.Module):
-    """A first layer that is measured from the images, and not trained."""
+    """A normalisation layer whose statistics are measured from the images, not trained."""
 
     def measure(self, images: Tensor) -> None:
+        """Set the statistics from `images`, (n, bands, size, size)."""
         raise NotImplementedError
 
 
 class SubtractMean(InputLayer):
-    """Subtracts each pixel's mean; from images of another size, each band's."""
+    """Subtracts the mean image, or each band's mean from images of another size."""
 
     def __init__(self, bands: int, size: int) -> None:
         super().__init__()
@@ -48,10 +49,10 @@ class Standardise(InputLayer):
 
 
 class Whiten(InputLayer):
-    """Cuts the image into patches, and makes their values uncorrelated and equally strong.
+    """ZCA whitening of non-overlapping patches, with one output map for each value of a patch.
 
-    Nothing is lost, the maps shrink, and faint texture counts from the first step. Each map stays
-    as close as it can to one pixel of the patch (ZCA), so that turning the image only swaps maps.
+    Nothing is lost, the maps shrink, and faint texture counts from the first step. ZCA keeps each
+    map close to one pixel of the patch, so that rotating the image only permutes the maps.
     """
 
     _NOISE_FLOOR = 0.01  # weaker components than this are not amplified in full
@@ -77,7 +78,7 @@ class Whiten(InputLayer):
 
 
 class NormaliseLocalContrast(nn.Module):
-    """In each band, subtracts the local mean, and divides by the local deviation.
+    """Local contrast normalisation: subtracts the local mean, and divides by the deviation.
 
     The divisor is never under the image's mean deviation, so that flat parts stay flat.
     """

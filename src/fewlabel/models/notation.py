@@ -33,7 +33,7 @@ _EXEMPLAR = re.compile(r"(?<![^-])(\d{1,6}c\d{1,6}-)+\d{1,6}f")
 
 
 def build_layers(notation: str, bands: int, size: int) -> tuple[list[nn.Module], int]:
-    """The layers for images of `bands` × `size` × `size`, and the channels that they put out."""
+    """Build the layers for `bands` × `size` × `size` images. Also returns the output channels."""
     if notation.startswith(PREFIX):
         backbone = Backbone(notation.removeprefix(PREFIX), bands, size)
         return [backbone], backbone.width
@@ -61,7 +61,7 @@ def build_layers(notation: str, bands: int, size: int) -> tuple[list[nn.Module],
 
 
 def split_notation(notation: str) -> list[str]:
-    """The layers one by one, all in DisturbLabel's notation."""
+    """Split a network's description into one word for each layer, in DisturbLabel's notation."""
     return _EXEMPLAR.sub(_translate_exemplar, re.sub(r"[\s\[\]]", "", notation)).split("-")
 
 
@@ -79,7 +79,7 @@ def _make_size_error(limit: str) -> FewlabelError:
 
 
 class _Builder:
-    """Appends layers, and follows the shape of the maps.
+    """Appends layers while it tracks the shape of the feature maps.
 
     The ReLU of a C or FC layer waits until after any pooling and batch normalisation. Pooling
     first gives the same result from a quarter of the values.

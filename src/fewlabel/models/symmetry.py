@@ -1,4 +1,4 @@
-"""Layers for images that keep their class when they are mirrored or turned.
+"""Layers that are equivariant to mirroring or to rotation by 90°.
 
 After Cohen and Welling, "Group equivariant convolutional networks" (arXiv 1602.07576). Each filter
 is used in every orientation, so what one image teaches holds for all its orientations at once.
@@ -15,13 +15,14 @@ from fewlabel.models.convolution import Convolution
 
 @dataclass(frozen=True)
 class Symmetry:
-    """`move` takes a tensor's last two axes to the next of this many `orientations`."""
+    """A cyclic group. `move` takes a tensor's last two axes to the next of its `orientations`."""
 
     name: str
     orientations: int
     move: Callable[[Tensor], Tensor]
 
     def list_orientations(self, tensor: Tensor) -> list[Tensor]:
+        """List `tensor` in each orientation, starting with itself."""
         orientations = [tensor]
         while len(orientations) < self.orientations:
             orientations.append(self.move(orientations[-1]))
@@ -40,7 +41,7 @@ MIRROR, TURNS = Symmetry("Mirror", 2, _mirror), Symmetry("Turns", 4, _rotate)
 
 
 class OrientedConvolution(Convolution):
-    """Has fewer filters than maps: neighbouring maps come from one filter, in each orientation.
+    """A group convolution: each filter gives consecutive maps, one for each orientation.
 
     Its input is such maps too, or else the pixels of patches with the side `patch`.
     """
@@ -75,7 +76,7 @@ class OrientedConvolution(Convolution):
 
 
 class SortOrientations(nn.Module):
-    """Each map's mean, with those of one filter in order of size, so that no direction is left."""
+    """Invariant pooling: averages each map, and sorts the orientations of each filter by value."""
 
     def __init__(self, symmetry: Symmetry) -> None:
         super().__init__()

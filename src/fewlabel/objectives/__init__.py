@@ -1,1 +1,1 @@
-"""What a network is trained to do. Each objective draws its own batches, and returns a loss."""
+"""Training objectives: modules that draw their own batch and return its loss."""

@@ -1,4 +1,4 @@
-"""Exemplar-CNN's task, with the classes of one batch at a time."""
+"""Contrastive pretraining, as in SimCLR (arXiv 2002.05709)."""
 
 import numpy as np
 import torch
@@ -14,11 +14,11 @@ _TEMPERATURE = 0.2
 
 
 class ContrastiveObjective(nn.Module):
-    """Each seed is a class, whose weights are the features of its other views.
+    """Pulls the views of a seed window together, and pushes other seeds' views away.
 
-    A class so teaches something the first time that it is seen, where weights of its own would
-    first have to be learned, and memory does not grow with the number of seeds. `width` is that
-    of the network's output. In a `team`, a view is contrasted with those of every process.
+    This is Exemplar-CNN's task without a weight vector for each seed, so a seed is useful the first
+    time that it is seen, and memory does not grow with the number of seeds. `width` is that of the
+    network's output. In a `process_group`, the negatives come from every process.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class ContrastiveObjective(nn.Module):
 
 
 def compute_contrastive_loss(features: Tensor) -> Tensor:
-    """SimCLR's loss (arXiv 2002.05709) over all pairs of a seed's views: (seeds, views, width)."""
+    """Compute the NT-Xent loss of `features`, (seeds, views, width), over all positive pairs."""
     seeds, views, _ = features.shape
     directions = functional.normalize(features.flatten(0, 1))
     scores = (directions @ directions.T).float() / _TEMPERATURE

@@ -9,7 +9,7 @@ from fewlabel.errors import FewlabelError
 
 
 class DisturbLabelLoss(nn.CrossEntropyLoss):
-    """Cross-entropy against labels of which a share is drawn afresh at each call.
+    """Cross-entropy against labels of which a random share is replaced at each call.
 
     With probability `alpha`, a label is replaced by one drawn uniformly from all C classes, so
     the true label keeps the probability 1 - alpha (C - 1) / C. In eval mode nothing is replaced.
@@ -52,7 +52,7 @@ class DisturbLabelLoss(nn.CrossEntropyLoss):
         return super().forward(input, target)
 
     def disturb(self, labels: Tensor, classes: int) -> Tensor:
-        """A copy of `labels`, disturbed."""
+        """Return a copy of `labels` in which each is redrawn with probability `alpha`."""
         if labels.is_floating_point():
             raise FewlabelError("DisturbLabel takes class indices, not probabilities.")
         # An ignored label stays ignored, and one out of range stays for the loss to refuse.

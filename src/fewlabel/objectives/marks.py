@@ -1,4 +1,4 @@
-"""Pretraining for small defects: draw faint marks on the images, and learn where they are.
+"""Pretraining for small defects: add synthetic ones to the images, and learn to locate them.
 
 From whole-image labels alone, a network rarely finds a mark that covers a thousandth of the image.
 """
@@ -18,6 +18,8 @@ _MIN_TEXTURE = 0.004
 
 
 class SyntheticDefectObjective(nn.Module):
+    """Adds a faint spot or scratch to each view, and trains a per-location detector for it."""
+
     def __init__(self, network: Network, views: Views, *, batch: int) -> None:
         super().__init__()
         self.network, self.head = network, nn.Conv2d(network.width, 1, 1)
@@ -38,7 +40,7 @@ class SyntheticDefectObjective(nn.Module):
 
 
 def _draw_defects(count: int, side: int, rng: np.random.Generator, device: torch.device) -> Tensor:
-    """Elongated Gaussians, (count, 1, side, side), most of them thin and long."""
+    """Draw elongated Gaussians, (count, 1, side, side), most of them thin and long."""
     uniform = rng.random((5, count, 1, 1, 1))
     sizes = (
         map_log_uniform(_HALF_WIDTHS, uniform[0] ** 2),

@@ -1,4 +1,4 @@
-"""Learning from labels."""
+"""Supervised training on labeled images."""
 
 import numpy as np
 from torch import Tensor, nn
@@ -8,10 +8,10 @@ from fewlabel.augment.windows import Indices
 
 
 class SupervisedObjective(nn.Module):
-    """Classify fresh views of the `images` that have `labels`.
+    """Trains a classifier on augmented views of the `images` that have `labels`.
 
     If `balanced`, every class is drawn equally often, so that a rare one is still learned.
-    `emphasis` makes some images likelier than the others of their class.
+    `sample_weight` makes some images likelier than the others of their class.
     """
 
     def __init__(

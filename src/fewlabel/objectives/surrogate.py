@@ -14,7 +14,7 @@ _VALIDATION_VIEWS = 2000
 
 
 class SurrogateObjective(nn.Module):
-    """Each seed patch is a class: tell from a transformed view which seed it shows.
+    """Treats each seed patch as a surrogate class, and classifies its augmented views.
 
     Args:
         samples: The number of fixed views of each seed (the paper's K), or None for fresh ones.
@@ -48,14 +48,14 @@ class SurrogateObjective(nn.Module):
         return functional.cross_entropy(scores, classes)
 
     def render_fixed_views(self, seeds: Indices, samples: Indices) -> Tensor:
-        """View number `samples[i]` of seed `seeds[i]`: the same each time, yet never stored."""
+        """Render view `samples[i]` of seed `seeds[i]`, which is the same at every call."""
         counters = (seeds << 32) + samples
         uniform = _hash_to_uniform(self._key, counters, self._views.random_numbers)
         return self._views.cut(self._seeds[seeds], uniform)
 
     @torch.no_grad()
     def measure_validation_error(self) -> float:
-        """The error on views that training never sees."""
+        """Measure the error on views that training never sees."""
         was_training, count = self.training, len(self._seeds)
         self.eval()
         wrong = 0
@@ -73,7 +73,7 @@ class SurrogateObjective(nn.Module):
 
 
 def _hash_to_uniform(key: int, counters: Indices, width: int) -> Floats:
-    """For each counter, `width` uniform numbers that depend on it and the key alone."""
+    """Hash each counter to `width` uniform numbers, by SplitMix64."""
 
     def mix(values: np.ndarray) -> np.ndarray:
         values = values * np.uint64(0x9E3779B97F4A7C15)

@@ -1,4 +1,4 @@
-"""What an experiment works with: its data, its time, and the journal of its points."""
+"""The data, options, time budget and checkpoints that an experiment runs with."""
 
 import time
 from collections.abc import Callable, Mapping
@@ -17,6 +17,8 @@ from fewlabel.papers.results import Row
 
 @dataclass(frozen=True, kw_only=True)
 class ExperimentContext:
+    """All that one experiment needs to train and score its runs."""
+
     data: Benchmark
     options: ExperimentOptions
     trainer: Trainer
@@ -25,10 +27,11 @@ class ExperimentContext:
 
     @property
     def shortened(self) -> bool:
+        """Whether the user limited the time or the steps, in place of the paper's schedule."""
         return bool(self.options.minutes or self.options.steps)
 
     def allot_budget(self, points_left: int, seconds_to_score: Callable[[], float]) -> Budget:
-        """A point's even share of the time left, less what scoring it will take."""
+        """Give a run an even share of the time left, less the time to score it."""
         if self.deadline is None:
             return Budget(steps=self.options.steps)
         scoring = seconds_to_score()
@@ -41,7 +44,7 @@ class ExperimentContext:
         return Budget(deadline=time.monotonic() + training)
 
     def estimate_seconds(self, apply: Callable[[Split], object], images: int) -> float:
-        """How long `apply` would take on so many images."""
+        """Estimate how long `apply` takes on this many images, by timing a sample."""
         sample, times = self.data.train[:64], []
         for _ in range(2):
             started = time.monotonic()
@@ -52,7 +55,7 @@ class ExperimentContext:
     def run_once(
         self, name: str, compute: Callable[[Trainer], Mapping[str, Any]], repeat: int = 0
     ) -> Arrays:
-        """What `compute` measures, and the `seconds` that it took. A resumed run has it already."""
+        """Return what `compute` measures, with its `seconds`. On resuming, load a finished run."""
 
         def compute_timed() -> Mapping[str, Any]:
             self.trainer.reporter.say(f"{name}, seed {trainer.seed}")
@@ -64,6 +67,6 @@ class ExperimentContext:
 
 
 def summarise_values(name: str, values: Any) -> Row:
-    """The spread is the standard deviation between the values; one value has none."""
+    """Return the mean under `name`, and the standard deviation (None for one value) as spread."""
     spread = float(np.std(values, ddof=1)) if len(values) > 1 else None
     return {name: float(np.mean(values)), "spread": spread}

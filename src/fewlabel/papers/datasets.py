@@ -20,7 +20,7 @@ _SVHN_VALIDATION = {"train": 400, "extra": 200}  # images of each class
 
 @dataclass(frozen=True)
 class Split:
-    """`pixels` is (images, size, size, bands), and `labels` are class indices."""
+    """Labeled images: `pixels` is (images, size, size, bands), and `labels` are class indices."""
 
     pixels: Pixels
     labels: np.ndarray
@@ -32,7 +32,7 @@ class Split:
         return len(self.labels)
 
     def shuffle_by_class(self, rng: np.random.Generator) -> list[np.ndarray]:
-        """Each class's rows, shuffled."""
+        """List the rows of each class, shuffled."""
         return [rng.permutation(np.flatnonzero(self.labels == c)) for c in np.unique(self.labels)]
 
 
@@ -49,7 +49,7 @@ class Benchmark:
     folds: list[np.ndarray] = field(default_factory=list)  # of rows in `train`
 
     def require_test(self) -> Split:
-        """`test`, for an experiment that needs it."""
+        """Return the test split, or raise FewlabelError if there is none."""
         if self.test is None:
             raise FewlabelError(
                 "This experiment needs test images: give DATA a train/ and a test/."
@@ -57,6 +57,7 @@ class Benchmark:
         return self.test
 
     def list_arrays(self) -> list[np.ndarray]:
+        """List the images and labels, by which a checkpoint recognises its data."""
         splits = [split for split in (self.train, self.test) if split]
         unlabeled = [] if self.unlabeled is None else [self.unlabeled]
         return [*unlabeled, *(array for split in splits for array in (split.pixels, split.labels))]
@@ -65,7 +66,7 @@ class Benchmark:
 def read_benchmark(
     folder: Path, size: int | None, reporter: Reporter, stack: str | None = None
 ) -> Benchmark:
-    """Official files keep their size. Class folders are read at `size`, or else at their own."""
+    """Read a data set. Only class folders are resized, to `size` or else to their typical side."""
     for pattern, read in _FORMATS.items():
         if found := sorted([*folder.glob(pattern), *folder.glob(f"*/{pattern}")]):
             try:

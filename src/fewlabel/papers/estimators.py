@@ -27,7 +27,7 @@ from fewlabel.progress import Reporter
 
 
 class _PaperEstimator(BaseEstimator):
-    """Without `minutes` or `steps`, it follows the paper's whole schedule."""
+    """The shared parameters. Without `minutes` or `steps`, the paper's whole schedule runs."""
 
     preprocessing_: Preprocessing
 
@@ -77,7 +77,7 @@ class ExemplarCNN(TransformerMixin, _PaperEstimator):
         return self
 
     def transform(self, X: Images, grids: Sequence[int] = (1, 2, 4)) -> np.ndarray:
-        """Every hidden layer's responses, max-pooled over a spatial pyramid."""
+        """Return every hidden layer's responses, max-pooled over a spatial pyramid."""
         return self._apply(Pyramid(self.network_, grids), X)
 
 

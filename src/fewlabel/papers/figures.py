@@ -14,7 +14,7 @@ Rows = Sequence[Mapping[str, Any]]
 
 @dataclass(frozen=True, kw_only=True)
 class LinePlot:
-    """The share `y` against `x`, with a line for each value of `series`."""
+    """Plots the fraction `y` against `x`, with a line for each value of `series`."""
 
     x: str
     y: str
@@ -41,7 +41,7 @@ class LinePlot:
 
 @dataclass(frozen=True, kw_only=True)
 class BarPlot:
-    """The share `y` of each row, named by `names`, with the paper's figure where there is one."""
+    """Plots each row's fraction `y` as a bar named by `names`, beside the paper's figure."""
 
     names: Sequence[str]
     y: str
@@ -63,7 +63,7 @@ class BarPlot:
 
 @dataclass(frozen=True, kw_only=True)
 class ImageGrid:
-    """`images`, (n, bands, size, size) from 0 to 1, in a grid. Of many bands, three are shown."""
+    """Shows `images`, (n, bands, size, size) from 0 to 1, in a grid. At most three bands show."""
 
     caption: str
     images: np.ndarray
@@ -84,6 +84,7 @@ class ImageGrid:
 def save_figure(
     title: str, panels: Sequence[LinePlot | BarPlot | ImageGrid], rows: Rows, path: Path
 ) -> None:
+    """Draw the panels side by side, and save them as a PNG."""
     figure = Figure(figsize=(1.5 + 5 * len(panels), 4.5), layout="constrained")
     figure.suptitle(title)
     for panel, axes in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):

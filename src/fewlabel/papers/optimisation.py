@@ -15,12 +15,12 @@ from fewlabel.engine.schedules import Schedule
 
 
 def build_sgd(module: nn.Module, rate: float, weight_decay: float) -> list[Optimizer]:
-    """Both papers' optimiser."""
+    """Build SGD with a momentum of 0.9, which both papers use."""
     return [SGD(module.parameters(), rate, momentum=0.9, weight_decay=weight_decay, fused=True)]
 
 
 def build_step_schedule(lengths: Sequence[float]) -> Schedule:
-    """Stages of these relative lengths, each at a tenth of the rate before."""
+    """Build a step decay: stages of these relative lengths, each at a tenth of the rate before."""
     ends = [end / sum(lengths) for end in accumulate(lengths)]
     return lambda step, progress: 0.1 ** bisect(ends, progress + 1e-12)
 
@@ -60,7 +60,7 @@ class PlateauSchedule(nn.Module):
 
 
 class RecordingSchedule(nn.Module):
-    """Follows `schedule`, and notes the `width` values of `measure` at `points` even moments."""
+    """Wraps `schedule`, and records `width` values from `measure` at `points` even intervals."""
 
     def __init__(
         self, schedule: Schedule, measure: Callable[[], Sequence[float]], points: int, width: int

@@ -75,7 +75,7 @@ def reproduce(
 def run(
     options: ExperimentOptions, folder: Path, out: Path, reporter: Reporter, started: float
 ) -> Result:
-    """`minutes` count from `started`, a `time.monotonic`."""
+    """Run an experiment and write its results. `minutes` count from `started`, a monotonic time."""
     check_folder(out, results.FILES, overwrite=options.overwrite, may_hold=[results.MODEL])
     check_destination(out / results.MODEL, overwrite=True)
     if options.init and out.resolve() in Path(options.init).resolve().parents:

@@ -20,7 +20,7 @@ _SHARE_WORDS = {"accuracy", "error", "spread", "paper", "alpha", "share"}
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """`summary` holds the headline figures and the settings; `method` says how it was run."""
+    """An experiment's table and figure, with its headline `summary` and its `method` in words."""
 
     title: str
     method: str
@@ -30,6 +30,7 @@ class Result:
     model: Model | None = None
 
     def format_markdown(self) -> str:
+        """Format the rows as a Markdown table, followed by the method."""
         columns = list(dict.fromkeys(column for row in self.rows for column in row))
         shares = {column for column in columns if _SHARE_WORDS & set(column.split("_"))}
 
@@ -51,6 +52,7 @@ class Result:
         return "\n".join([f"# {self.title}", "", *lines, "", self.method, ""])
 
     def write(self, folder: Path) -> None:
+        """Write the JSON, the Markdown, the figure and any model into `folder`."""
         content = {"title": self.title, "method": self.method} | self.summary | {"rows": self.rows}
         with write_atomically(folder) as draft:
             draft.mkdir()

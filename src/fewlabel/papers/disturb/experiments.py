@@ -32,7 +32,7 @@ _PROJECTED = 16
 
 
 def compare_regularisers(context: ExperimentContext, preset: Preset) -> Result:
-    """Tables 2 and 3: none, Dropout, DisturbLabel and both, without and with augmentation."""
+    """Compare none, Dropout, DisturbLabel and both, with and without augmentation (tables 2, 3)."""
     plain = preset.build_settings(context.options.network)
     if preset.grouped:
         plain = replace(plain, groups=disturb_presets.look_up_superclasses(context.data.classes))
@@ -66,7 +66,7 @@ def compare_regularisers(context: ExperimentContext, preset: Preset) -> Result:
 
 
 def sweep_alpha(context: ExperimentContext) -> Result:
-    """Figures 3 and 9."""
+    """Measure the test error against the noise rate (figures 3 and 9)."""
     plain, _ = _choose_lenet(context)
     runner, rows = Runner(context, 2 * len(_ALPHAS)), []
     for dropout, name in ((False, "without Dropout"), (True, "with Dropout")):
@@ -85,7 +85,7 @@ def sweep_alpha(context: ExperimentContext) -> Result:
 
 
 def record_curves(context: ExperimentContext) -> Result:
-    """Figure 5. The errors are in eval mode, against true labels, on at most 5,000 images each."""
+    """Record training and test error (figure 5), against true labels, on up to 5,000 images."""
     plain, alpha = _choose_lenet(context)
     variants = _list_regularisers(plain, alpha)
     runner = Runner(context, len(variants))
@@ -106,7 +106,7 @@ def record_curves(context: ExperimentContext) -> Result:
 
 
 def compare_soft_labels(context: ExperimentContext) -> Result:
-    """Section 4.1."""
+    """Compare DisturbLabel with label smoothing (section 4.1)."""
     plain, alpha = _choose_lenet(context)
     variants = {
         "none": plain,
@@ -124,7 +124,7 @@ def compare_soft_labels(context: ExperimentContext) -> Result:
 
 
 def compare_ensemble(context: ExperimentContext) -> Result:
-    """Section 4.2."""
+    """Compare DisturbLabel with an ensemble trained on fixed noisy labels (section 4.2)."""
     plain, alpha = _choose_lenet(context)
     runner = Runner(context, 2 + _ENSEMBLE)
     rows = [
@@ -150,7 +150,7 @@ def compare_ensemble(context: ExperimentContext) -> Result:
 
 
 def sweep_data_share(context: ExperimentContext) -> Result:
-    """Section 4.3: 1%, 10% and all of the training set, for the same number of steps."""
+    """Train on 1%, 10% and all of the training set, for equally many steps (section 4.3)."""
     plain, alpha = _choose_lenet(context)
     is_the_papers = plain == disturb_presets.MNIST.build_settings()
 
@@ -179,7 +179,7 @@ def sweep_data_share(context: ExperimentContext) -> Result:
 
 
 def project_labels(context: ExperimentContext) -> Result:
-    """Section 4.3: the change to an image that does what disturbing its label does."""
+    """Find the change to an image that acts as disturbing its label does (section 4.3)."""
     plain, alpha = _choose_lenet(context)
     preprocessing, runner = context.data.preprocessing, Runner(context, 1)
 
@@ -234,7 +234,7 @@ def project_labels(context: ExperimentContext) -> Result:
 
 
 def _choose_lenet(context: ExperimentContext) -> tuple[DisturbSettings, float]:
-    """The paper's LeNet and alpha: MNIST's for grey images, and CIFAR-10's for others."""
+    """Return the paper's LeNet and alpha: MNIST's for grey images, and CIFAR-10's for others."""
     preset = (
         disturb_presets.MNIST if context.data.preprocessing.bands == 1 else disturb_presets.CIFAR10
     )

@@ -43,7 +43,7 @@ _CIFAR100_GROUPS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """`paper` has the errors by network, regulariser, and whether the images were augmented."""
+    """One data set's settings. `paper` has its errors by (network, regulariser, augmented)."""
 
     network: str
     alpha: float
@@ -55,7 +55,7 @@ class Preset:
     paper: Mapping[tuple[str, str, bool], float] = field(default_factory=dict)
 
     def build_settings(self, network: str | None = None) -> DisturbSettings:
-        """With no regulariser and no augmentation. `network` may be `bignet`, or a notation."""
+        """Build settings with no regulariser or augmentation. `network` is a notation or `bignet`."""
         layers = BIGNET if network == "bignet" else network or self.network
         settings = DisturbSettings(network=f"{self.first_layer}-{layers}", dropout=False)
         if layers == BIGNET:
@@ -96,7 +96,7 @@ IMAGENET = Preset(
 
 
 def look_up_superclasses(classes: Sequence[str]) -> list[int]:
-    """The official superclass of each of these fine classes."""
+    """Return the official CIFAR-100 superclass of each of these fine classes."""
     group_of = {
         name: group for group, names in enumerate(_CIFAR100_GROUPS) for name in names.split()
     }

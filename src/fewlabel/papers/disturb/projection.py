@@ -7,7 +7,7 @@ from torch.nn import functional
 
 
 class ProjectionObjective(nn.Module):
-    """Moves `images` until the classifier's output f is f(x) - disturbed + true, in least squares.
+    """Optimises `images` until the classifier's output f is f(x) - disturbed + true.
 
     Training on the moved image with its true label is then like training on the original with its
     disturbed label. Only `images` is trained.

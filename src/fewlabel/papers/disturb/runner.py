@@ -27,7 +27,7 @@ _MARGIN = 0.05
 
 
 class Runner:
-    """`points` settings, each over `seeds` seeds unless the user asked for another number.
+    """Runs `points` settings, each with `seeds` seeds unless the user asked for another number.
 
     Under --minutes, the first run's share of the time sets the number of steps for all.
     """
@@ -43,10 +43,11 @@ class Runner:
         self._steps = context.options.steps
 
     def run_and_summarise(self, name: str, settings: DisturbSettings, **options: Any) -> Row:
-        """The mean test error, its spread over the seeds, and the length of a run."""
+        """Run these settings with every seed, and return their row of the table."""
         return self.summarise(self.run_seeds(name, settings, **options))
 
     def summarise(self, runs: list[Arrays], top: int = 1) -> Row:
+        """Return the mean test error of these runs, its spread, and their mean length."""
         errors = [compute_error(run["probabilities"], self._test.labels, top) for run in runs]
         length: Row = {
             key: round(np.mean([run[key] for run in runs])) for key in ("steps", "seconds")
@@ -56,6 +57,7 @@ class Runner:
         return summarise_values("error", errors) | length
 
     def run_seeds(self, name: str, settings: DisturbSettings, **options: Any) -> list[Arrays]:
+        """Run these settings once with each seed."""
         return [self.run(name, settings, repeat, **options) for repeat in range(self._seeds)]
 
     def run(
@@ -70,7 +72,7 @@ class Runner:
             [Trainer, TrainingResult], Mapping[str, Any]
         ] = lambda trainer, trained: {},
     ) -> Arrays:
-        """Train on the `images` made from the training set. `then` adds to what is measured."""
+        """Train on `images` of the training set, and score. `analyse` adds further results."""
         context, data = self._context, self._context.data
 
         def measure(trainer: Trainer) -> Row:
@@ -103,6 +105,7 @@ class Runner:
         return result
 
     def describe_method(self, settings: DisturbSettings) -> str:
+        """Describe the training and the scoring, for the experiment's report."""
         epochs = " + ".join(map(str, settings.epochs))
         schedule = (
             SHORTENED

@@ -1,4 +1,4 @@
-"""DisturbLabel's way of training a classifier from scratch, with every choice a setting."""
+"""Train a classifier from scratch as the DisturbLabel paper does."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,9 +29,10 @@ _CURVE_POINTS, _CURVE_IMAGES = 19, 5000
 
 @dataclass(frozen=True, kw_only=True)
 class DisturbSettings:
-    """`network` gets a closing FC layer for the classes, unless it has it.
+    """The settings of a DisturbLabel run.
 
-    `epochs` and `rate` make the whole schedule; a shortened one has its own.
+    `network` gets a closing FC layer for the classes, unless it has one. `epochs` and `rate` define
+    the whole schedule; a shortened one has its own.
     """
 
     network: str
@@ -46,11 +47,13 @@ class DisturbSettings:
     batch: int = 100
 
     def count_steps(self, images: int) -> int:
-        """The length of the whole schedule."""
+        """Count the steps of the whole schedule, for this many training images."""
         return max(1, sum(self.epochs) * images // self.batch)
 
 
 class CentralCrop(nn.Module):
+    """Crops the central square of this `side`."""
+
     def __init__(self, side: int) -> None:
         super().__init__()
         self._side = side
@@ -62,7 +65,7 @@ class CentralCrop(nn.Module):
 
 @dataclass(frozen=True)
 class TrainingResult:
-    """`curve` has rows of step, training error and test error, if they were asked for."""
+    """A trained classifier. `curve`, if asked for, has rows of step, training and test error."""
 
     classifier: nn.Module
     steps: int
@@ -70,6 +73,7 @@ class TrainingResult:
 
 
 def build_network(settings: DisturbSettings, preprocessing: Preprocessing, classes: int) -> Network:
+    """Build the network of `settings`, with or without Dropout, ending in the class scores."""
     words = [
         word for word in split_notation(settings.network) if settings.dropout or word[:1] != "D"
     ]
@@ -137,18 +141,19 @@ def train_disturbed(
 def predict_probabilities(
     classifier: nn.Module, split: Split, preprocessing: Preprocessing
 ) -> np.ndarray:
+    """Predict the class probabilities of a split's images."""
     pixels = torch.from_numpy(split.pixels).to(next(classifier.parameters()).device)
     return compute_outputs(classifier, pixels, preprocessing).softmax(dim=1).numpy()
 
 
 def compute_error(probabilities: np.ndarray, labels: np.ndarray, top: int = 1) -> float:
-    """The share of the labels that are not among the `top` likeliest classes."""
+    """Compute the share of the labels that are not among the `top` likeliest classes."""
     likeliest = np.argsort(-probabilities, axis=1)[:, :top]
     return float((likeliest != labels[:, None]).all(axis=1).mean())
 
 
 def corrupt_labels(labels: Indices, alpha: float, rng: np.random.Generator) -> Indices:
-    """A fixed noisy set (section 4.2): with probability `alpha`, a label becomes a wrong one."""
+    """Replace each label by a wrong one with probability `alpha` (section 4.2)."""
     classes = labels.max() + 1
     wrong = (labels + rng.integers(1, classes, len(labels))) % classes
     return np.where(rng.random(len(labels)) < alpha, wrong, labels)

@@ -30,7 +30,7 @@ _SAMPLE_COUNTS = (1, 2, 4, 8, 16, 32, 64, 100)
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
-    """One data set's image side, pooling grids in the journal, and protocols."""
+    """How features are scored on one data set: image side, journal's pooling grids, protocols."""
 
     size: int
     grids: Sequence[int]
@@ -44,7 +44,7 @@ CALTECH101 = Evaluation(size=150, grids=(1, 2, 4), protocols=[protocols.CALTECH1
 
 
 def evaluate_features(context: ExperimentContext, evaluation: Evaluation) -> Result:
-    """Table 1: features, trained here or taken from --init, under a data set's protocols."""
+    """Score features, trained here or taken from --init, by a data set's protocols (table 1)."""
     options = context.options
     trained: Row = {}
     if options.init:
@@ -58,7 +58,7 @@ def evaluate_features(context: ExperimentContext, evaluation: Evaluation) -> Res
     else:
         chosen = options.settings or ("paper" if options.samples or options.merge else "best")
         preset = _choose_preset(context, chosen)
-        # Outside a point, so that a resumed run gets the network back from its checkpoint.
+        # Outside `run_once`, so that a resumed run gets the network back from its checkpoint.
         network, trained = _train(context, context.trainer, preset, evaluation, points_left=1)
         model = Model(
             preprocessing=context.data.preprocessing, network=network, settings={"preset": chosen}
@@ -102,7 +102,7 @@ def evaluate_features(context: ExperimentContext, evaluation: Evaluation) -> Res
 
 
 def sweep_classes(context: ExperimentContext) -> Result:
-    """Figure 3."""
+    """Measure the accuracy against the number of surrogate classes (figure 3)."""
     preset = _choose_preset(context, "paper")
     counts = [count for count in _CLASS_COUNTS if count <= (context.options.classes or count)]
     changes = [{"classes": count, "samples": context.options.samples or 100} for count in counts]
@@ -118,7 +118,7 @@ def sweep_classes(context: ExperimentContext) -> Result:
 
 
 def sweep_samples(context: ExperimentContext) -> Result:
-    """Figure 4."""
+    """Measure the accuracy against the number of samples of each class (figure 4)."""
     preset = _choose_preset(context, "paper")
 
     def score_random_filters(trainer: Trainer) -> Row:
@@ -155,6 +155,7 @@ def sweep_samples(context: ExperimentContext) -> Result:
 
 
 def compare_merging(context: ExperimentContext) -> Result:
+    """Measure the accuracy with and without merging similar surrogate classes."""
     preset = _choose_preset(context, "paper")
     rows = _sweep(context, preset, [{"merge": False}, {"merge": True}])
     return Result(

@@ -14,14 +14,14 @@ _SHARED_TO_MERGE = 4
 
 @torch.no_grad()
 def find_nearest_patches(head: nn.Linear, features: Tensor) -> Indices:
-    """For each class of `head`, the rows of `features` that it scores highest: (classes, 10)."""
+    """Find the rows of `features` that each class of `head` scores highest: (classes, 10)."""
     count = min(_NEAREST, len(features))
     parts = head.weight.cpu().split(256)
     return torch.cat([(part @ features.T).topk(count).indices for part in parts]).numpy()
 
 
 def merge_classes(nearest: Indices) -> tuple[Indices, Indices]:
-    """The patches that remain, and the new class of each.
+    """Merge overlapping classes, and return the remaining patches and the new class of each.
 
     Classes that share more than 3 patches merge. Of two that share 1 to 3, the smaller is dropped.
     """

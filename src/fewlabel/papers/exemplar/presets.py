@@ -14,7 +14,7 @@ from fewlabel.papers.exemplar.training import ExemplarSettings
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """Without `steps`, the whole schedule runs until the surrogate validation error stalls."""
+    """Training and pooling settings. Without `steps`, it trains until the error stalls."""
 
     description: str
     settings: ExemplarSettings
@@ -24,6 +24,7 @@ class Preset:
     def build_extractor(
         self, network: Network, journal_grids: Sequence[int], *, mirror: bool
     ) -> nn.Module:
+        """Wrap `network` in this preset's pooling."""
         if self.pooling == "two-scale":
             return TwoScalePyramid(network, mirror=mirror)
         return Pyramid(network, journal_grids) if self.pooling == "journal" else Pyramid(network)

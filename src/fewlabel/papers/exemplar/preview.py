@@ -1,4 +1,4 @@
-"""Exemplar-CNN's figures 1 and 2, for any images."""
+"""Draw seed patches and their views (Exemplar-CNN's figures 1 and 2) for any images."""
 
 import os
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""How Exemplar-CNN's features are scored on each data set."""
+"""The evaluation protocols for Exemplar-CNN's features, one for each data set."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,7 +18,10 @@ Draws = Iterator[tuple[np.ndarray, np.ndarray]]
 
 @dataclass(frozen=True, kw_only=True)
 class Protocol:
-    """`paper` is the accuracy in arXiv 1312.5242, and `paper_by_class` its mean over classes."""
+    """A way to draw training and test images for the SVM.
+
+    `paper` is the accuracy in arXiv 1312.5242, and `paper_by_class` its mean over classes.
+    """
 
     name: str
     draws: Callable[[Benchmark, np.random.Generator], Draws]
@@ -27,7 +30,7 @@ class Protocol:
     seconds: float = 15  # about what its SVMs take on two cores
 
     def evaluate(self, features: Tensor, data: Benchmark, seed: int) -> np.ndarray:
-        """For each draw, the accuracy over images and the mean of the classes' accuracies."""
+        """Fit an SVM on each draw, and return its accuracy and its mean per-class accuracy."""
         labels = np.concatenate([split.labels for split in (data.train, data.test) if split])
         scores = []
         for train, test in self.draws(data, np.random.default_rng(seed)):
@@ -43,7 +46,7 @@ def _list_test_rows(data: Benchmark) -> np.ndarray:
 
 
 def _draw_folds(data: Benchmark, rng: np.random.Generator) -> Draws:
-    """The official folds, or where the data has none, ten draws as large as they are."""
+    """Yield the official folds, or where the data has none, ten draws of the same size."""
     if not data.folds:
         return _draw_per_class(data, 100, rng)
     return ((fold, _list_test_rows(data)) for fold in data.folds)
@@ -60,6 +63,7 @@ def _draw_all(data: Benchmark, rng: np.random.Generator) -> Draws:
 
 
 def _draw_caltech(data: Benchmark, rng: np.random.Generator) -> Draws:
+    """Yield draws of 30 training images and up to 50 test images for each class."""
     for _ in range(_REPEATS):
         members = data.train.shuffle_by_class(rng)
         if all(len(rows) <= 30 for rows in members):

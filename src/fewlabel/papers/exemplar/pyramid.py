@@ -1,4 +1,4 @@
-"""Features for images of any size: every hidden layer's responses, pooled over grids."""
+"""Spatial pyramid pooling of every hidden layer, which gives features for any image size."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +10,7 @@ from fewlabel.models.network import Network
 
 
 class Pyramid(nn.Module):
-    """Exemplar-CNN's: each cell's maximum. (1, 2, 4) is the pyramid, and (2,) the quadrants."""
+    """Max-pools each layer over `grids`: (1, 2, 4) is the paper's pyramid, (2,) the quadrants."""
 
     def __init__(self, network: Network, grids: Sequence[int] = (1, 2, 4)) -> None:
         super().__init__()
@@ -23,7 +23,7 @@ class Pyramid(nn.Module):
 
 
 class TwoScalePyramid(nn.Module):
-    """Each cell's mean, over the image and a copy at two thirds of the size.
+    """Average-pools each layer over grids, for the image and a copy at two thirds of its size.
 
     With `mirror`, for when left and right are alike, the copy is flipped, and each cell is added to
     its mirror cell.

@@ -12,7 +12,7 @@ _ITERATIONS = 30
 
 
 class LinearSVM:
-    """One-against-the-rest with the squared hinge loss, the problem of scikit-learn's LinearSVC.
+    """A one-vs-rest linear SVM with the squared hinge loss, like scikit-learn's LinearSVC.
 
     The features are standardised, and scaled so that a row has about unit length. All classes and
     folds are solved together, as the columns of one matrix.
@@ -51,7 +51,7 @@ class LinearSVM:
         return self
 
     def standardise(self, X: Any) -> Tensor:
-        """The features as the solver sees them, with a last column of ones for the bias."""
+        """Standardise the features, and append a column of ones for the bias."""
         features = torch.as_tensor(X, dtype=torch.float32)
         return functional.pad((features - self._mean).mul_(self._scale), (0, 1), value=1.0)
 
@@ -63,7 +63,7 @@ class LinearSVM:
 
 
 class _Problem:
-    """The examples in their principal axes, where the problem is small and easy to precondition.
+    """The SVM problem in the examples' principal axes, where it is small and well conditioned.
 
     Weights have the shape (axes, subsets of the examples, classes).
     """

@@ -1,4 +1,4 @@
-"""Exemplar-CNN's way of training, with every choice a setting."""
+"""Train features on surrogate classes as the Exemplar-CNN paper does."""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -27,7 +27,7 @@ _PATCHES_FOR_MERGING = 12  # for each class; the journal had 100,000 images for 
 
 @dataclass(frozen=True, kw_only=True)
 class ExemplarSettings:
-    """The defaults are those of arXiv 1312.5242."""
+    """The settings of an Exemplar-CNN run. The defaults are those of arXiv 1312.5242."""
 
     network: str = "Std-64c5-64c5-128f"
     classes: int = 8000  # the paper's N
@@ -50,6 +50,7 @@ class ExemplarSettings:
             )
 
     def sample_seeds(self, pixels: torch.Tensor, count: int, rng: np.random.Generator) -> Windows:
+        """Sample `count` seed patches with the sides in `windows`."""
         return sample_seed_patches(
             pixels, count, [side / pixels.shape[1] for side in self.windows], rng
         )
@@ -62,7 +63,7 @@ def train_exemplar(
     settings: ExemplarSettings,
     budget: Budget,
 ) -> tuple[Network, dict[str, float]]:
-    """A network trained on `pixels`, and figures about its training.
+    """Train a network on `pixels`, and return it with statistics of the training.
 
     With an empty budget, it trains until the surrogate validation error stops falling.
     """
