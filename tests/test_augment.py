@@ -249,7 +249,9 @@ def test_seeds_take_every_image_before_any_twice_and_lie_inside_it():
     assert len(np.unique(seeds.centres)) > 10
 
 
-@pytest.mark.parametrize("augmentations", [{"scale": (2.0, 1.0)}, {"pca": (0.0, 1.0)}, {"hue": -0.1}])
+@pytest.mark.parametrize(
+    "augmentations", [{"scale": (2.0, 1.0)}, {"pca": (0.0, 1.0)}, {"hue": -0.1}]
+)
 def test_impossible_ranges_are_refused(augmentations):
     with pytest.raises(FewlabelError, match=next(iter(augmentations))):
         Transformations(**augmentations)

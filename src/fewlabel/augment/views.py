@@ -39,7 +39,7 @@ class Views:
         return geometry.RANDOM_NUMBERS + colour.RANDOM_NUMBERS + 2 * self.preprocessing.bands
 
     def sample(self) -> Tensor:
-        """Return an evenly spaced sample of the images, scaled but not augmented, for statistics."""
+        """Return an even sample of the images, scaled but not augmented, for statistics."""
         stride = 1 + self.pixels.numel() // _SAMPLE_VALUES
         return scale_pixels(self.pixels[::stride], self.preprocessing)
 

@@ -23,6 +23,10 @@ _RESIZE_RULE = (
     "Take the upright image, with transparency over white, and resize the whole of it to "
     "{size} by {size} pixels with Pillow's anti-aliased BILINEAR filter. Do not scale the values."
 )
+_FILL_RULE = (
+    " Before the resize, replace each no-data value or hot pixel by the mean of its valid "
+    "neighbours, or else by the median of its band. The graph does not do this."
+)
 _CHECKED_BATCHES = (1, 7)
 _TOLERANCE = 1e-3
 
@@ -99,7 +103,8 @@ def _as_onnx(module: Deployed) -> bytes:
         fewlabel=__version__,
         classes=json.dumps(module.classes),
         preprocessing=json.dumps(asdict(preprocessing)),
-        resize=_RESIZE_RULE.format(size=preprocessing.size),
+        resize=_RESIZE_RULE.format(size=preprocessing.size)
+        + ("" if preprocessing.dtype == "uint8" else _FILL_RULE),
     )
     return program.model_proto.SerializeToString()
 

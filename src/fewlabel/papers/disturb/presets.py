@@ -55,7 +55,7 @@ class Preset:
     paper: Mapping[tuple[str, str, bool], float] = field(default_factory=dict)
 
     def build_settings(self, network: str | None = None) -> DisturbSettings:
-        """Build settings with no regulariser or augmentation. `network` is a notation or `bignet`."""
+        """Build settings with no regulariser or augmentation. `network` may be `bignet`."""
         layers = BIGNET if network == "bignet" else network or self.network
         settings = DisturbSettings(network=f"{self.first_layer}-{layers}", dropout=False)
         if layers == BIGNET:
