@@ -7,12 +7,12 @@ from samples import stripes, write_image
 
 from fewlabel.data.images import Entry
 from fewlabel.data.tables import read_table
-from fewlabel.report.thumbnails import thumbnails
+from fewlabel.report.thumbnails import render_thumbnails
 
 
 def test_deep_thumbnails_share_one_contrast_and_keep_their_shape():
     images = [np.full((40, 80, 6), level, np.uint16) for level in (100, 200, 300)]
-    urls = thumbnails([Entry(image, "") for image in images], 20, None)
+    urls = render_thumbnails([Entry(image, "") for image in images], 20, None)
     shown = [Image.open(io.BytesIO(base64.b64decode(url.split(",")[1]))) for url in urls]
     assert [image.size for image in shown] == [(20, 10)] * 3
     assert [image.getpixel((0, 0))[0] for image in shown] == [0, 128, 255]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from fewlabel.data.images import Entry, hash_bytes
 from fewlabel.report.pages import render_page
-from fewlabel.report.thumbnails import thumbnails
+from fewlabel.report.thumbnails import render_thumbnails
 
 _SIDE = 512
 
@@ -15,7 +15,7 @@ def labelling_page(
 ) -> str:
     """One HTML file that needs no other. Its paths are absolute: a browser saves where it likes."""
     paths = [str(Path(entry.name).absolute()) for entry in entries]
-    images = thumbnails(entries, _SIDE, stack)
+    images = render_thumbnails(entries, _SIDE, stack)
     # The browser keeps the work under this key, which other images must not share.
     key = f"fewlabel-{hash_bytes(ascii([paths, images]).encode())}"
     task = {"name": name, "key": key, "paths": paths, "classes": classes}

@@ -10,7 +10,7 @@ from fewlabel.models.neighbours import whiten
 _LEAST_FOR_MAP = 12
 
 
-def colours(count: int) -> list[str]:
+def choose_colours(count: int) -> list[str]:
     """Choose distinct colours: hues a golden angle apart, in turn darker and lighter."""
     shades = (
         colorsys.hls_to_rgb((0.58 + 0.382 * i) % 1, 0.36 + 0.2 * (i % 2), 0.7) for i in range(count)
@@ -18,14 +18,14 @@ def colours(count: int) -> list[str]:
     return ["#" + bytes(round(255 * value) for value in shade).hex() for shade in shades]
 
 
-def line(points: list[tuple[int, float]]) -> str:
+def trace_curve(points: list[tuple[int, float]]) -> str:
     """Return the SVG points of a loss curve, over an axis that starts at 0."""
     steps, losses = np.transpose(points)
     x, y = 100 * steps / steps[-1], 100 - 100 * losses / (losses.max() + 1e-9)
     return " ".join(f"{across:.1f},{down:.1f}" for across, down in zip(x, y, strict=True))
 
 
-def map_of(features: torch.Tensor) -> np.ndarray:
+def embed_in_plane(features: torch.Tensor) -> np.ndarray:
     """Place the rows in two dimensions by t-SNE. Too few rows give an empty array."""
     points = whiten(features).numpy()
     if len(points) < _LEAST_FOR_MAP or not np.ptp(points, axis=0).any():

@@ -20,7 +20,7 @@ from fewlabel.inference.model import Model, Outputs
 from fewlabel.outputs import check_file, write_atomically
 from fewlabel.report import charts
 from fewlabel.report.pages import render_page, write_page
-from fewlabel.report.thumbnails import encode_data_urls, thumbnails
+from fewlabel.report.thumbnails import encode_data_urls, render_thumbnails
 
 _SUSPECTS, _THUMBNAIL = 75, 128
 _MOST_LISTED = 200
@@ -95,7 +95,9 @@ def write_fit_report(file: Path, model: Model, findings: Findings) -> None:
         examples=np.reshape(
             encode_data_urls([*np.concatenate([*views])]), views.shape[:2]
         ).tolist(),
-        curves={stage: (charts.line(p), p) for stage, p in findings.curves.items() if len(p) > 1},
+        curves={
+            stage: (charts.trace_curve(p), p) for stage, p in findings.curves.items() if len(p) > 1
+        },
     )
 
 
@@ -135,7 +137,7 @@ def _write(
     page = render_page(
         "report.html",
         classes=classes,
-        colours=charts.colours(len(classes)),
+        colours=charts.choose_colours(len(classes)),
         preprocessing=model.preprocessing,
         totals=[] if confusion is None else confusion.sum(axis=1).tolist(),
         right=[] if confusion is None else confusion.diagonal().tolist(),
@@ -154,7 +156,7 @@ def _suspects(checked: Checked, stack: str | None) -> list[dict[str, Any]]:
     own = np.take_along_axis(checked.probabilities, checked.truth[:, None], axis=1)[:, 0]
     guesses, order = checked.probabilities.argmax(axis=1), np.argsort(own, kind="stable")
     rows = order[guesses[order] != checked.truth[order]][:_SUSPECTS]
-    pictures = thumbnails([checked.entries[row] for row in rows], _THUMBNAIL, stack)
+    pictures = render_thumbnails([checked.entries[row] for row in rows], _THUMBNAIL, stack)
     return [
         {
             "picture": picture,
@@ -174,5 +176,5 @@ def _mapped(features: Tensor, labels: np.ndarray, count: int) -> list[tuple[floa
     others = unlabeled[: max(count // 2, count - len(labels))]
     rows = np.concatenate([others, rng.permutation(len(labels))[: count - len(others)]])
     classes = np.concatenate([labels, np.full(len(unlabeled), -1)])[rows]
-    places = charts.map_of(features[rows]).astype(float).round(1)
+    places = charts.embed_in_plane(features[rows]).astype(float).round(1)
     return [(x, y, index) for (x, y), index in zip(places.tolist(), classes.tolist(), strict=False)]

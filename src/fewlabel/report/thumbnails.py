@@ -15,7 +15,7 @@ from fewlabel.errors import FewlabelError
 _DARKEST, _BRIGHTEST = 0.1, 99.9  # percentiles
 
 
-def thumbnails(entries: Sequence[Entry], side: int, stack: str | None) -> list[str]:
+def render_thumbnails(entries: Sequence[Entry], side: int, stack: str | None) -> list[str]:
     """Render each image as a data URL, in its own proportions and no larger than `side`."""
     return encode_data_urls([_shrink(entry, side, stack) for entry in entries])
 
