@@ -71,28 +71,30 @@ def test_an_untagged_no_data_value_is_filled_in(dtype, code, where):
     [
         (np.uint16, "12345"),
         (np.int16, "-1"),
+        (np.int16, "32767"),
         (np.float32, "nan"),
         (np.float32, "-inf"),
         (np.float32, "-3.40282e+38"),
         (np.float64, "-1.7976931348623157e+308"),
     ],
 )
-def test_a_tagged_no_data_value_is_filled_in_even_in_every_image(dtype, tag):
+def test_a_tagged_no_data_value_is_filled_in_even_in_every_image(dtype, tag, caplog):
     clean = make_images(dtype)
     images = clean.copy()
     for row, image in enumerate(images):
         image[row : row + 3] = float(tag)
     assert_like_clean([encode_tiff(image[..., 0], tag) for image in images], clean)
+    assert not caplog.records
 
 
-@pytest.mark.parametrize("where", [PIXEL, CORNER])
+@pytest.mark.parametrize("where", [PIXEL, (*CORNER, 1)], ids=["all bands", "one band"])
 @pytest.mark.parametrize("rows", [[3], [3, 4, 15], range(24)])
 @pytest.mark.parametrize("value", [6000, 30000, 65535, -20000])
 def test_a_hot_pixel_is_filled_in(value, rows, where):
     clean = make_images(np.uint16 if value > 0 else np.float32, bands=3)
     images = clean.copy()
     for row in rows:
-        images[row][(*where, 1)] = value
+        images[row][where] = value
     assert_like_clean(images, clean)
 
 

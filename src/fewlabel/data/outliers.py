@@ -22,7 +22,8 @@ _POSITIVE_CODES = (9999, 32767, 65535, 99999, 2**31, 2**32)  # float32 rounds 2*
 _HUGE = 1e19  # 1e20, netCDF's 9.97e36 and ±3.4e38 are codes too
 
 # How far beyond the range of a band's other pixels a suspect lies, in widths of that range.
-_CODE_GAP, _SPIKE_GAP, _NEIGHBOUR_GAP = 0.5, 1.0, 0.25
+_CODE_GAP, _SPIKE_GAP = 0.5, 1.0
+_MAX_SPILL = 0.3  # of a hot pixel's excess, in all its neighbours; optics would spread more
 # Suspects are signal if this many images of a class have them: (at least, share). The unlabeled
 # images mix the classes, so a smaller share is enough there.
 _COMMON_IN_CLASS, _COMMON_IN_UNLABELED = (2, 0.6), (4, 0.3)
@@ -72,10 +73,11 @@ class Extremes:
 def measure_extremes(image: Pixels) -> Extremes:
     """Summarise one image for `choose_outlier_limit`."""
     missing, suspect = _find_outliers(image)
-    magnitudes, places = np.abs(np.ma.getdata(image)), np.flatnonzero(suspect)
+    magnitudes, places = np.abs(np.ma.getdata(image)), np.flatnonzero(suspect.any(axis=2))
     places = places[:: 1 + len(places) // _MAX_PLACES]
     peak = float(magnitudes.max(where=~(missing | suspect), initial=0))
-    return Extremes(peak, places, magnitudes.flat[places].astype(float))
+    brightest = magnitudes.max(axis=2, where=suspect, initial=0)
+    return Extremes(peak, places, brightest.flat[places].astype(float))
 
 
 def choose_outlier_limit(samples: Mapping[Label | None, Sequence[Extremes]]) -> float:
@@ -125,7 +127,8 @@ def _find_spikes(band: Pixels) -> Mask:
     low, high = np.sort(band.min(axis=1))[skipped], np.sort(band.max(axis=1))[-1 - skipped]
     spikes = _is_beyond(band, low, high, _SPIKE_GAP)
     if spikes.any():
-        spikes &= _sum_windows(_is_beyond(band, low, high, _NEIGHBOUR_GAP).astype(np.uint8)) == 1
+        excess = np.abs(band - band.clip(low, high))
+        spikes &= _sum_windows(excess) < (1 + _MAX_SPILL) * excess
     return spikes
 
 

@@ -1,5 +1,6 @@
 """Open a TIFF, which may be a picture, or measurements with bands, depth and time."""
 
+import logging
 from io import BytesIO
 from typing import TYPE_CHECKING
 
@@ -17,6 +18,9 @@ if TYPE_CHECKING:
 _STACK_AXES = {"Z": "depth (Z)", "T": "time (T)", "I": "pages", "V": "events (V)"} | {
     letter: f"stage positions ({letter})" for letter in "RPMJK"
 }
+
+# tifffile complains of valid tags, such as 32767 for int16. `_mask_no_data` reads the tag itself.
+logging.getLogger("tifffile").addFilter(lambda record: "GDAL_NODATA" not in record.getMessage())
 
 
 def open_tiff(content: bytes, stack: str | None) -> Image.Image | Pixels:
