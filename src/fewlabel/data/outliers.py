@@ -113,7 +113,7 @@ def _find_outliers(image: Pixels) -> tuple[Mask, Mask]:
         if others.any():
             spikes = _find_spikes(np.where(others, band, band.mean(where=others)))
             rest = band[others & ~spikes]
-            codes &= _is_beyond(band, rest.min(), rest.max(), _CODE_GAP)
+            codes &= _is_beyond(band, float(rest.min()), float(rest.max()), _CODE_GAP)
             suspect[..., index] = spikes & others
         missing[..., index] |= codes & (band < 0)
         suspect[..., index] |= codes & (band > 0)
