@@ -96,8 +96,7 @@ def test_nothing_is_overwritten_unasked(run, model, data, tmp_path):
     assert run("predict", model, data, "--out", table, "--overwrite")[0] == 0
     assert len(read_csv(table)) == 39
     assert run("predict", model, data, "--out", table, "--overwrite")[0] == 0
-    table.write_text("File;Class\na.png;cat\n")
-    assert "holds labels" in run("predict", model, data, "--out", table, "--overwrite")[0]
+    assert [file.read_text() for file in tmp_path.glob("mine.*.csv")] == ["mine"]
 
 
 def test_mistakes_get_a_message_and_write_nothing(run, model, data, tmp_path):

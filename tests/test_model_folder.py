@@ -28,7 +28,6 @@ def test_a_model_holds_two_files_and_no_path(model, data, tmp_path):
 def test_only_a_model_is_ever_replaced_and_only_when_asked(classifier, copy):
     with pytest.raises(FewlabelError, match="already exists"):
         classifier.save(copy)
-    (copy / "model.json").write_text("{}")
     classifier.save(copy, overwrite=True)
     assert list(fewlabel.load(copy).classes_) == list(classifier.classes_)
     assert list(copy.parent.iterdir()) == [copy]

@@ -46,9 +46,11 @@ def test_the_report_of_evaluate_counts_a_new_class_as_wrong(run, page, model, tm
 @pytest.mark.parametrize("name", ["model.report.html", "model.metrics.jsonl"])
 def test_a_users_file_is_never_replaced_by_a_report(run, data, tmp_path, name):
     (tmp_path / name).write_text("my notes")
-    message = run("fit", data / "train", "--out", tmp_path / "model", "--overwrite")[0]
-    assert "not fewlabel's to replace" in message
+    fit = ["fit", data / "train", "--out", tmp_path / "model", "--steps", 1, "--init", "none"]
+    assert "already exists" in run(*fit)[0]
     assert (tmp_path / name).read_text() == "my notes"
+    assert run(*fit, "--overwrite")[0] == 0
+    assert [file.read_text() for file in tmp_path.glob("*backup*")] == ["my notes"]
 
 
 def test_a_hundred_classes_of_deep_images_stay_under_5_mb(tmp_path):

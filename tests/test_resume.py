@@ -1,10 +1,13 @@
 import time
+from contextlib import nullcontext
 
 import pytest
 
+from fewlabel import FewlabelError
 from fewlabel.config import Options
 from fewlabel.engine.checkpoint import open_checkpointer
 from fewlabel.progress import QUIET
+from fewlabel.report import report
 
 
 @pytest.fixture
@@ -75,7 +78,7 @@ def test_resume_after_the_model_was_saved_accepts_only_the_same_run(fit, interru
     assert not steps
 
 
-def test_entries_of_a_half_removed_journal_are_never_used(fit, interrupt_at, tmp_path):
+def test_entries_of_a_half_removed_run_are_never_used(fit, interrupt_at, tmp_path):
     steps = interrupt_at(7)
     assert fit("model") == 130
     (tmp_path / "model.fewlabel-unfinished" / "run.json").unlink()
@@ -83,9 +86,38 @@ def test_entries_of_a_half_removed_journal_are_never_used(fit, interrupt_at, tmp
     assert len(steps) == 7 + 24
 
 
-def test_a_damaged_journal_is_named(fit, interrupt_at, tmp_path):
+def test_a_damaged_run_is_named(fit, interrupt_at, tmp_path):
     interrupt_at(3)
     assert fit("model") == 130
     for state in tmp_path.glob("*/*.state"):
         state.write_bytes(state.read_bytes()[:-9])
     assert "is damaged" in fit("model", "--resume")
+
+
+def test_a_stop_before_the_report_is_made_good_by_resume(fit, interrupt_at, tmp_path, monkeypatch):
+    def stop(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(report, "write_fit_report", stop)
+        assert fit("model") == 130
+    weights = (tmp_path / "model" / "weights.safetensors").read_bytes()
+    steps = interrupt_at(1)
+    assert fit("model", "--resume") == 0
+    assert not steps
+    assert (tmp_path / "model" / "weights.safetensors").read_bytes() == weights
+    names = ["model", "model.metrics.jsonl", "model.report.html"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == names
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "my.state", "my.result", "run.json", "lock"])
+def test_a_users_file_among_the_checkpoints_is_never_lost(tmp_path, name):
+    file = tmp_path / "out.fewlabel-unfinished" / name
+    file.parent.mkdir()
+    file.write_text('{"mine": 1}')
+    with (
+        pytest.raises(FewlabelError) if name in ("run.json", "lock") else nullcontext(),
+        open_checkpointer(tmp_path / "out", Options(overwrite=True), 0, QUIET) as checkpointer,
+    ):
+        checkpointer.compute_once("point", lambda: {"value": 7})
+    assert [entry.read_text() for entry in file.parent.iterdir()] == ['{"mine": 1}']

@@ -28,7 +28,7 @@ def test_the_choice_against_a_plain_greedy_search():
     points, covers = map(
         list, np.split(whiten(torch.tensor(np.r_[features, known]).float()).numpy(), [40])
     )
-    for chosen in coverage.covering(features, weights, known, 6):
+    for chosen in coverage.select_covering(features, weights, known, 6):
         costs = [
             sum(
                 w * min(np.sum((x - c) ** 2) for c in [*covers, new])
@@ -44,8 +44,8 @@ def test_a_few_doubtful_images_among_many_are_found(monkeypatch):
     monkeypatch.setattr(coverage, "_POOL", 100)
     rng = np.random.default_rng(0)
     features, doubts = rng.normal(size=(5000, 20)), np.arange(5000) < 5
-    pool, weights = coverage.candidates(doubts, 6, rng)
-    chosen = coverage.covering(features[pool], weights, features[:0], 6)
+    pool, weights = coverage.draw_candidates(doubts, 6, rng)
+    chosen = coverage.select_covering(features[pool], weights, features[:0], 6)
     assert set(pool[chosen]) > {0, 1, 2, 3, 4}
 
 

@@ -29,7 +29,7 @@ def test_the_network_follows_what_the_labels_allow(blind, classifier):
 
 def test_more_pretraining_keeps_the_network(blind):
     embedder = fewlabel.Embedder(init=blind, steps=1, verbose=False).fit(stripes(2)[0])
-    assert embedder.model_.network.notation == fewlabel.load(blind).network
+    assert embedder.model_.network.notation == fewlabel.load(blind).model_.network.notation
 
 
 def test_it_is_exported(blind, tmp_path):

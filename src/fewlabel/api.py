@@ -8,7 +8,12 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
 from sklearn.utils.validation import check_is_fitted
 
 from fewlabel import fit as recipe
@@ -16,22 +21,25 @@ from fewlabel.config import Flips, Method, Options, Reading, SuggestOptions
 from fewlabel.data.images import Entry
 from fewlabel.data.sources import Images, find_images, find_labeled, find_training_data
 from fewlabel.engine.hardware import Hardware
-from fewlabel.errors import FewlabelError
+from fewlabel.errors import FewlabelError, format_count
 from fewlabel.inference.estimate import Estimate
 from fewlabel.inference.evaluation import Evaluation, evaluate
 from fewlabel.inference.export import Deployed, export_onnx
 from fewlabel.inference.model import Model, Prediction
 from fewlabel.inference.model_folder import load_model, save_model
-from fewlabel.inference.sorting import sorter
+from fewlabel.inference.sorting import prepare_sorting
 from fewlabel.inference.thresholds import Thresholds, by_class, choose_classes
 from fewlabel.labeling import suggestions
 from fewlabel.progress import QUIET, Reporter
 from fewlabel.report import report as reports
+from fewlabel.report.destinations import prepare_report
 
 PathLike = str | os.PathLike[str]
 
 
-class _Estimator(TransformerMixin, BaseEstimator):
+class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """The parameters and methods that `Classifier` and `Embedder` share."""
+
     model_: Model
 
     def __init__(
@@ -65,8 +73,8 @@ class _Estimator(TransformerMixin, BaseEstimator):
         self.group_column, self.stack = group_column, stack
 
     def transform(self, X: Images) -> np.ndarray:
-        """The embedding of each image: (images, width)."""
-        return self._model.embed(self._entries(X), self._device, self._reporter).whole()
+        """Compute the embedding of each image: (images, width)."""
+        return self._model.embed(self._find_images(X), self._device, self._reporter).whole()
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write the model folder. `overwrite` replaces an earlier model, and nothing else."""
@@ -81,21 +89,22 @@ class _Estimator(TransformerMixin, BaseEstimator):
         out: PathLike | None = None,
         overwrite: bool = False,
     ) -> list[suggestions.Suggestion]:
-        """The images of `X` that are most worth labelling, as `fewlabel suggest` picks them.
+        """Pick the images of `X` that are most worth labelling, as `fewlabel suggest` does.
 
         `labeled` has the labels so far. `out` names the table and page to write.
         """
         options = SuggestOptions(count=count, seed=self.seed, **vars(self._reading))
-        table = Path(out).expanduser() if out else None
-        if table:
-            suggestions.check_destination(table, overwrite=overwrite)
+        files = None
+        if out:
+            table = Path(out).expanduser()
+            files = suggestions.prepare_files(table, overwrite=overwrite, reads=[X, labeled])
         entries = find_images(X, self._reporter, "train", options)
         known = [] if labeled is None else find_labeled(labeled, None, "train", QUIET, options)
         chosen = suggestions.suggest(
             self._model, entries, known, options, self._device, self._reporter
         )
-        if table:
-            suggestions.write_suggestions(table, self._model, chosen, known, overwrite=overwrite)
+        if files:
+            suggestions.write_suggestions(files, self._model, chosen, known)
         places = {entry: place for place, entry in enumerate(entries)}
         return [suggestions.Suggestion(entry.name, places[entry]) for entry in chosen]
 
@@ -104,13 +113,18 @@ class _Estimator(TransformerMixin, BaseEstimator):
         export_onnx(self._model, Path(file).expanduser(), overwrite=overwrite)
 
     def to_module(self) -> torch.nn.Module:
-        """A copy as a plain module on the CPU, which takes and gives what the ONNX file does."""
+        """Copy the model into a plain CPU module, with the ONNX file's inputs and outputs."""
         return Deployed(self._model)
 
     @property
     def _model(self) -> Model:
         check_is_fitted(self)
         return self.model_.with_stack(self._reading.stack)
+
+    @property
+    def _n_features_out(self) -> int:
+        """The embeddings' width, from which scikit-learn names their columns."""
+        return self._model.network.width
 
     @property
     def _reading(self) -> Reading:
@@ -124,10 +138,10 @@ class _Estimator(TransformerMixin, BaseEstimator):
     def _reporter(self) -> Reporter:
         return Reporter(verbose=self.verbose)
 
-    def _entries(self, X: Images) -> list[Entry]:
+    def _find_images(self, X: Images) -> list[Entry]:
         return find_images(X, QUIET, None, self._reading)
 
-    def _options(self) -> Options:
+    def _make_options(self) -> Options:
         options = self.get_params(deep=False) | {"device": str(self.device)}
         del options["verbose"]
         return Options(**options)
@@ -144,7 +158,7 @@ class Embedder(_Estimator):
 
     def fit(self, X: Images, y: object = None) -> Self:
         """Learn from `X`: a path, an array, PIL images, or a list of these. `y` is not used."""
-        started, options = time.monotonic(), self._options()
+        started, options = time.monotonic(), self._make_options()
         entries = find_images(X, self._reporter, "train", options)
         self.model_ = recipe.train(entries, options, self._reporter, started, labeled=False).model
         return self
@@ -193,7 +207,7 @@ class Classifier(ClassifierMixin, _Estimator):
 
         `groups` has a value for each image of `X`, such as its patient. No split divides a group.
         """
-        started, options = time.monotonic(), self._options()
+        started, options = time.monotonic(), self._make_options()
         entries = find_training_data(X, y, unlabeled, self._reporter, options, groups)
         trained = recipe.train(entries, options, self._reporter, started, labeled=True)
         model, self._findings = trained.model, trained.findings
@@ -212,11 +226,11 @@ class Classifier(ClassifierMixin, _Estimator):
         return self._model.estimate
 
     def predict_proba(self, X: Images) -> np.ndarray:
-        """The probability of each class: (images, classes)."""
-        return self._model.probabilities(self._entries(X), self._device, self._reporter).whole()
+        """Predict the probability of each class: (images, classes)."""
+        return self._model.probabilities(self._find_images(X), self._device, self._reporter).whole()
 
     def predict(self, X: Images, thresholds: Thresholds | None = None) -> np.ndarray:
-        """The class of each image.
+        """Predict the class of each image.
 
         A class in `thresholds` goes to just those images that have at least that probability of it.
         """
@@ -231,12 +245,12 @@ class Classifier(ClassifierMixin, _Estimator):
         sort_into: PathLike | None = None,
         link: bool = False,
     ) -> list[Prediction]:
-        """The rows of `fewlabel predict`: each image's path, label and confidence, or its error.
+        """Predict each image's label and confidence, or give its error, as the command does.
 
         `sort_into` is a new folder, in which each class gets copies of its images, or else `link`s.
         """
-        entries = self._entries(X)
-        sort = sorter(entries, Path(sort_into).expanduser() if sort_into else None, link=link)
+        entries = self._find_images(X)
+        sort = prepare_sorting(entries, sort_into, link=link)
         rows = [*self._model.predict(entries, self._device, self._reporter, thresholds)]
         sort([row.label for row in rows])
         return rows
@@ -248,12 +262,13 @@ class Classifier(ClassifierMixin, _Estimator):
         *,
         recall: float | None = None,
         report: PathLike | None = None,
+        overwrite: bool = False,
     ) -> Evaluation:
-        """The scores of `fewlabel evaluate`, against `y` or the labels of X's folders or tables.
+        """Score the classifier against `y`, or the labels of X's folders or tables.
 
-        `report` names a page to write. It replaces an earlier report, and nothing else.
+        `report` names a page to write. Only a file that is no report needs `overwrite`.
         """
-        file = reports.checked_destination(report) if report else None
+        file = prepare_report(report, overwrite=overwrite, reads=X) if report else None
         entries = find_labeled(X, y, "test", self._reporter, self._reading)
         model = self._model
         scores, outputs, checked = evaluate(model, entries, self._device, self._reporter, recall)
@@ -261,30 +276,52 @@ class Classifier(ClassifierMixin, _Estimator):
             reports.write_test_report(file, model, scores, outputs, checked)
         return scores
 
-    def report(self, file: PathLike) -> None:
-        """Write the page that `fewlabel fit` does. It replaces an earlier one, and nothing else."""
+    def report(self, file: PathLike, *, overwrite: bool = False) -> None:
+        """Write the report of `fewlabel fit`. Only a file that is no report needs `overwrite`."""
         model, findings = self._model, getattr(self, "_findings", None)
         if findings is None:
             raise FewlabelError(
                 "A loaded model has none of its training images. Use evaluate(images, report=file)."
             )
-        reports.write_fit_report(reports.checked_destination(file), model, findings)
+        reports.write_fit_report(prepare_report(file, overwrite=overwrite), model, findings)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickled estimator, like a saved one, holds no image or path."""
+        """Leave out the findings, so that a pickled estimator holds no image or path."""
         return {key: value for key, value in super().__getstate__().items() if key != "_findings"}
 
-    def score(self, X: Images, y: Any = None) -> float:
-        """The accuracy, from 0 to 1."""
-        return self.evaluate(X, y).accuracy
+    def score(self, X: Images, y: Any = None, sample_weight: Any = None) -> float:
+        """Compute the accuracy, from 0 to 1. `sample_weight` has a weight for each image."""
+        entries = find_labeled(X, y, "test", self._reporter, self._reading)
+        weights = np.ones(len(entries)) if sample_weight is None else np.asarray(sample_weight)
+        if weights.shape != (len(entries),):
+            raise FewlabelError(
+                f"sample_weight has the shape {weights.shape}, but there are "
+                f"{format_count(len(entries), 'image')}. Give one weight for each."
+            )
+        _, _, checked = evaluate(self._model, entries, self._device, self._reporter)
+        weight_of = dict(zip(entries, weights.tolist(), strict=True))
+        right = checked.probabilities.argmax(axis=1) == checked.truth
+        return float(np.average(right, weights=[weight_of[entry] for entry in checked.entries]))
 
 
 def load(folder: PathLike, *, device: str = "auto") -> Classifier | Embedder:
-    """The model in a folder that `save`, `fewlabel fit` or `fewlabel pretrain` wrote."""
+    """Load the model in a folder that `save`, `fewlabel fit` or `fewlabel pretrain` wrote.
+
+    The estimator's parameters are those that its user set, and none that fewlabel chose.
+    """
     model = load_model(Path(folder).expanduser())
     estimator = Classifier(device=device) if model.classes else Embedder(device=device)
-    known = estimator.get_params()
-    estimator.set_params(**{name: value for name, value in model.settings.items() if name in known})
-    estimator.size, estimator.network = model.preprocessing.size, model.network.notation
+    known, choices = estimator.get_params(), _read_user_choices(model.settings)
+    estimator.set_params(**{name: value for name, value in choices.items() if name in known})
     estimator.model_ = model
     return estimator
+
+
+def _read_user_choices(settings: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(settings.get("options"), dict):
+        return settings["options"]
+    # Version 0.3.0 saved its own choices among the user's. It never chose these, except `marks`.
+    names = ["seed", "minutes", "alpha", "dropout"]
+    if settings.get("method") != "marks":
+        names.append("method")
+    return {name: settings[name] for name in names if name in settings}

@@ -86,7 +86,9 @@ class CommandOptions(Reading):
     device: str = declare(
         "auto", "Where to compute: cpu, cuda, cuda:N or mps. auto takes a GPU if any.", metavar="D"
     )
-    overwrite: bool = declare(False, "Replace an earlier result of the same name.")
+    overwrite: bool = declare(
+        False, "Replace an earlier result. If you have changed it, it is kept as a backup."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

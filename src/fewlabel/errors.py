@@ -15,5 +15,5 @@ def format_list(things: Iterable[object], *, most: int = 5, separator: str = ", 
 
 
 def format_count(count: int, noun: str) -> str:
-    """Such as `1 image` or `2,000 images`."""
+    """Put a count before a noun, as in `1 image` or `2,000 images`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

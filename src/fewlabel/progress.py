@@ -1,9 +1,12 @@
 """Progress bars and remarks, on standard error."""
 
+import errno
 import importlib
+import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from typing import IO, Any, TextIO, cast
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
@@ -11,13 +14,60 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 _REDRAWS_A_SECOND = 2
 
 
+class _PipeGuard:
+    """A text stream that discards its output once the reader has gone, as `head` does."""
+
+    def __init__(self, stream: IO[str]) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._discard_if_closed():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._discard_if_closed():
+            self._stream.flush()
+
+    @contextmanager
+    def _discard_if_closed(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EINVAL):  # Windows reports the latter
+                raise
+            # Or Python would fail again when it flushes the stream at its exit.
+            with suppress(OSError), open(os.devnull, "w") as nowhere:
+                os.dup2(nowhere.fileno(), self._stream.fileno())
+
+
+def guard_pipe(stream: IO[str] | None) -> TextIO:
+    """Wrap a stream so that a closed pipe does not stop the work."""
+    return cast(TextIO, stream and _PipeGuard(stream))
+
+
+class _Console(Console):
+    """Rich's console, which would exit at a closed pipe."""
+
+    @property
+    def file(self) -> IO[str]:
+        return guard_pipe(super().file)
+
+    @file.setter
+    def file(self, new_file: IO[str]) -> None:
+        self._file = new_file
+
+
 class Reporter:
-    """Tells the user what is going on. Warnings are shown even when it is not `verbose`."""
+    """Shows progress and messages. Warnings are shown even when it is not `verbose`."""
 
     def __init__(self, *, verbose: bool = True, silent: bool = False) -> None:
         self._verbose = verbose
         # File and class names are the user's text, never markup.
-        self._console = Console(
+        self._console = _Console(
             stderr=True, markup=False, emoji=False, highlight=False, quiet=silent
         )
 
@@ -44,7 +94,7 @@ class Reporter:
                 refresh_per_second=_REDRAWS_A_SECOND,
                 disable=not (self._verbose and console.is_terminal),
             ) as progress,
-            _in_notebook(progress) if notebook else nullcontext(lambda: None) as redraw,
+            _show_in_notebook(progress) if notebook else nullcontext(lambda: None) as redraw,
         ):
             task = progress.add_task(title, total=1.0)
 
@@ -56,7 +106,7 @@ class Reporter:
 
 
 @contextmanager
-def _in_notebook(progress: Progress) -> Iterator[Callable[[], None]]:
+def _show_in_notebook(progress: Progress) -> Iterator[Callable[[], None]]:
     """Redraw one output in place. Rich's own way would need ipywidgets."""
     display = importlib.import_module("IPython.display")
     output, due = display.display(display.HTML(""), display_id=True), 0.0

@@ -4,6 +4,7 @@ import io
 import re
 import signal
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from typing import Annotated
 
 import typer
@@ -11,6 +12,7 @@ import typer
 from fewlabel import __version__
 from fewlabel.cli import apply, label, papers, train
 from fewlabel.errors import FewlabelError
+from fewlabel.progress import guard_pipe
 
 app = typer.Typer(
     help="A folder of images and a few labels in, an accurate classifier out.",
@@ -42,7 +44,7 @@ def _show_version(wanted: bool) -> None:
 
 
 @app.callback()
-def _options(
+def _take_global_options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
@@ -51,12 +53,14 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run a command, and turn a user's mistake into one message and a non-zero exit."""
     # To unwind as for Ctrl-C, which removes drafts and says how to go on.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a class name's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name="fewlabel")
+        with redirect_stdout(guard_pipe(sys.stdout)), redirect_stderr(guard_pipe(sys.stderr)):
+            app(arguments, prog_name="fewlabel")
     except FewlabelError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

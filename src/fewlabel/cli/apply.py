@@ -8,7 +8,6 @@ from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 from fewlabel.cli.common import (
@@ -17,14 +16,15 @@ from fewlabel.cli.common import (
     ModelFolder,
     Quiet,
     begin,
-    check_out,
     check_suffix,
     load,
+    print_result,
 )
 from fewlabel.cli.options import add_options
 from fewlabel.config import CommandOptions
 from fewlabel.declarations import Scope
 from fewlabel.errors import FewlabelError, format_count
+from fewlabel.outputs import OutputFile
 
 if TYPE_CHECKING:
     from fewlabel.data.images import Label
@@ -54,36 +54,34 @@ def predict(
     quiet: Quiet = False,
 ) -> None:
     """Write each image's path, label, confidence and error."""
-    check_out(out, (".csv", ".tsv"), images, overwrite=options.overwrite)
-    thresholds = dict(map(_class_and_threshold, threshold or []))
+    check_suffix(out, ".csv", ".tsv")
+    output = OutputFile(out, overwrite=options.overwrite, reads=images)
+    thresholds = dict(map(_parse_threshold, threshold or []))
     reporter = begin(quiet=quiet)
     from fewlabel.data.sources import find_images
-    from fewlabel.data.tables import check_replaceable, format_paths, write_table
-    from fewlabel.inference.sorting import sorter
-    from fewlabel.outputs import write_atomically
+    from fewlabel.data.tables import format_paths, write_table
+    from fewlabel.inference.sorting import prepare_sorting
 
-    if out.exists():
-        check_replaceable(out, predictions=True)
     loaded, hardware = load(model, options)
     entries = find_images(images, reporter, None, options)
-    sort = sorter(entries, sort_into, link=link)
+    sort = prepare_sorting(entries, sort_into, link=link)
     extra = [f"probability_{label}" for label in loaded.classes] if probabilities else []
     labels = []
 
-    def cells(path: str, row: "Prediction") -> list[str]:
+    def format_row(path: str, row: "Prediction") -> list[str]:
         labels.append(row.label)
         if row.probabilities is None:
             return [path, "", "", str(row.error), *[""] * len(extra)]
-        shares = [f"{share:.4g}" for share in row.probabilities.tolist()] if extra else []
+        shares = [f"{share:.7g}" for share in row.probabilities.tolist()] if extra else []
         return [path, str(row.label), f"{row.confidence:.4f}", "", *shares]
 
     paths = format_paths(out, (entry.name for entry in entries))
     predictions = loaded.predict(entries, hardware, reporter, thresholds)
-    rows: Iterable[list[str]] = starmap(cells, zip(paths, predictions, strict=True))
+    rows: Iterable[list[str]] = starmap(format_row, zip(paths, predictions, strict=True))
     if sort_into:  # first, since the table may be meant to lie in that folder
         rows = [*rows]
         sort(labels)
-    with write_atomically(out) as draft:
+    with output.write() as draft:
         write_table(draft, ("path", "label", "confidence", "error", *extra), rows)
     if failed := labels.count(None):
         reporter.warn(
@@ -113,15 +111,16 @@ def evaluate(
     reporter = begin(quiet=quiet)
     from fewlabel.data.sources import find_labeled
     from fewlabel.inference import evaluation
-    from fewlabel.report.report import checked_destination, write_test_report
+    from fewlabel.report.destinations import prepare_report
+    from fewlabel.report.report import write_test_report
 
-    report = report and checked_destination(report)
+    page = prepare_report(report, overwrite=options.overwrite, reads=data) if report else None
     loaded, hardware = load(model, options)
     entries = find_labeled(data, None, "test", reporter, options)
     scores, outputs, checked = evaluation.evaluate(loaded, entries, hardware, reporter, recall)
-    typer.echo(json.dumps(asdict(scores)) if as_json else str(scores))
-    if report:
-        write_test_report(report, loaded, scores, outputs, checked)
+    print_result(json.dumps(asdict(scores)) if as_json else str(scores))
+    if page:
+        write_test_report(page, loaded, scores, outputs, checked)
         reporter.say(f"Wrote {report}.")
 
 
@@ -135,19 +134,19 @@ def embed(
     quiet: Quiet = False,
 ) -> None:
     """Write the images' paths and embeddings."""
-    check_out(out, (".npz",), images, overwrite=options.overwrite)
+    check_suffix(out, ".npz")
+    output = OutputFile(out, overwrite=options.overwrite, reads=images)
     reporter = begin(quiet=quiet)
     import numpy as np
 
     from fewlabel.data.reader import describe_failures
     from fewlabel.data.sources import find_images
     from fewlabel.data.tables import format_paths
-    from fewlabel.outputs import write_atomically
 
     loaded, hardware = load(model, options)
     outputs = loaded.embed(find_images(images, reporter, None, options), hardware, reporter)
     paths = format_paths(out, (entry.name for entry in outputs.entries))
-    with write_atomically(out) as draft, draft.open("wb") as file:
+    with output.write() as draft, draft.open("wb") as file:
         np.savez(file, paths=paths, embeddings=outputs.values)
     if outputs.failures:
         reporter.warn(describe_failures(outputs.failures))
@@ -172,7 +171,7 @@ def export(
     reporter.say(f"Wrote {out}. On trial images, it is within {difference:.1g} of PyTorch.")
 
 
-def _class_and_threshold(text: str) -> "tuple[Label, float]":
+def _parse_threshold(text: str) -> "tuple[Label, float]":
     name, _, number = text.rpartition("=")
     with suppress(ValueError):
         if name:

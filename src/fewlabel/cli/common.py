@@ -31,7 +31,7 @@ Quiet = Annotated[bool, Option("--quiet", "-q", help="Show warnings, but no prog
 
 
 def begin(*, quiet: bool) -> "Reporter":
-    """Set the process up for heavy work."""
+    """Import PyTorch, tune the process for it, and return the reporter."""
     # Or the collector would look through all that PyTorch makes, again and again, and at the exit.
     if "torch" not in sys.modules:
         gc.disable()
@@ -46,17 +46,14 @@ def begin(*, quiet: bool) -> "Reporter":
 
 
 def check_suffix(out: Path, *suffixes: str) -> None:
+    """Refuse an --out of another file type."""
     if out.suffix.lower() not in suffixes:
         raise FewlabelError(f"--out is {out}, but must end in {' or '.join(suffixes)}.")
 
 
-def check_out(out: Path, suffixes: tuple[str, ...], source: Path, *, overwrite: bool) -> None:
-    from fewlabel.outputs import check_file
-
-    check_suffix(out, *suffixes)
-    if out.resolve() == source.resolve():
-        raise FewlabelError(f"{out} is also the input, which would be lost. Choose another name.")
-    check_file(out, overwrite=overwrite)
+def print_result(text: str) -> None:
+    """Print to standard output at once, while `main` still guards against a closed pipe."""
+    print(text, flush=True)
 
 
 def load(folder: Path, options: CommandOptions) -> "tuple[Model, torch.device]":

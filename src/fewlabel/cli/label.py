@@ -10,7 +10,7 @@ from fewlabel.cli.common import (
     ModelFolder,
     Quiet,
     begin,
-    check_out,
+    check_suffix,
     load,
 )
 from fewlabel.cli.options import add_options
@@ -39,14 +39,14 @@ def suggest(
     from fewlabel.data.sources import find_images, find_labeled
     from fewlabel.labeling import suggestions
 
-    suggestions.check_destination(out, overwrite=options.overwrite)
-    check_out(out, (".csv",), images, overwrite=options.overwrite)
+    check_suffix(out, ".csv")
+    files = suggestions.prepare_files(out, overwrite=options.overwrite, reads=[images, labeled])
     loaded, hardware = load(model, options)
     entries = find_images(images, reporter, "train", options)
     known = find_labeled(labeled, None, "train", reporter, options) if labeled else []
     chosen = suggestions.suggest(loaded, entries, known, options, hardware, reporter)
-    suggestions.write_suggestions(out, loaded, chosen, known, overwrite=options.overwrite)
+    suggestions.write_suggestions(files, loaded, chosen, known)
     reporter.say(
         f"Wrote {format_count(len(chosen), 'image')} to {out}. Fill in its labels, "
-        f"or open {suggestions.page_beside(out)} in a browser."
+        f"or open {files.page.path} in a browser."
     )

@@ -4,7 +4,6 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from fewlabel.cli.common import (
@@ -12,6 +11,7 @@ from fewlabel.cli.common import (
     Quiet,
     begin,
     check_suffix,
+    print_result,
 )
 from fewlabel.cli.options import add_options
 from fewlabel.config import Experiment, ExperimentOptions, PresetName, Reading, SeededOptions
@@ -45,7 +45,7 @@ def reproduce(
     started, reporter = time.monotonic(), begin(quiet=quiet)
     from fewlabel.papers.reproduce import run
 
-    typer.echo(run(options, data, out, reporter, started).format_markdown())
+    print_result(run(options, data, out, reporter, started).format_markdown())
 
 
 @add_options(SeededOptions, without=["device"])

@@ -4,9 +4,8 @@ import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 from fewlabel.cli.common import (
@@ -14,10 +13,14 @@ from fewlabel.cli.common import (
     Images,
     Quiet,
     begin,
+    print_result,
 )
 from fewlabel.cli.options import add_options
 from fewlabel.config import Options
 from fewlabel.declarations import Scope
+
+if TYPE_CHECKING:
+    from fewlabel.fit.findings import Trained
 
 Out = Annotated[Path, Option(metavar="MODEL", help="The model folder to write.")]
 
@@ -40,15 +43,21 @@ def fit(
     started, reporter = time.monotonic(), begin(quiet=quiet)
     from fewlabel import fit as recipe
     from fewlabel.data.sources import find_training_data
-    from fewlabel.report import report
+    from fewlabel.report import destinations, report
 
-    page, metrics = map(report.checked_destination, report.files_beside(out))
-    find = partial(find_training_data, data, None, unlabeled or None, reading=options)
-    trained = recipe.train_into(out, find, options, reporter, started, labeled=True)
-    if trained and trained.findings:
+    page, metrics = (
+        destinations.prepare_report(file, overwrite=options.overwrite, reads=[data, unlabeled])
+        for file in destinations.locate_fit_reports(out)
+    )
+
+    def write_reports(trained: "Trained") -> None:
+        assert trained.findings
         report.write_metrics(metrics, trained.findings)
         report.write_fit_report(page, trained.model, trained.findings)
-        reporter.say(f"The report is {page}.")
+        reporter.say(f"The report is {page.path}.")
+
+    find = partial(find_training_data, data, None, unlabeled or None, reading=options)
+    recipe.train_into(out, find, options, reporter, started, labeled=True, finish=write_reports)
 
 
 @add_options(Options)
@@ -61,7 +70,7 @@ def pretrain(
 ) -> None:
     """Learn features from images without labels.
 
-    With no labels to ask, the views use no flips, no turns and medium colour changes, unless given.
+    Unless you set them, it uses no flips, no turns and medium colour augmentation.
     """
     started, reporter = time.monotonic(), begin(quiet=quiet)
     from fewlabel import fit as recipe
@@ -85,4 +94,4 @@ def demo(
         reporter,
         started,
     )
-    typer.echo(f"Test accuracy: {scores.accuracy:.1%} on {scores.images:,} images")
+    print_result(f"Test accuracy: {scores.accuracy:.1%} on {scores.images:,} images")

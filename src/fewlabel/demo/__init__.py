@@ -16,6 +16,7 @@ _LABELS_A_CLASS = 25
 
 
 def run_demo(options: Options, reporter: Reporter, started: float) -> Evaluation:
+    """Train on the sample, with nothing downloaded, and score the model on its test images."""
     with (resources.files(__name__) / "fashion_mnist.npz").open("rb") as file:
         sample = dict(np.load(file))
     labels = np.full(len(sample["train_images"]), None)

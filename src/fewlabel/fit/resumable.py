@@ -11,7 +11,7 @@ from fewlabel.engine.distributed import ProcessGroup
 from fewlabel.engine.hardware import Hardware
 from fewlabel.fit.findings import Trained
 from fewlabel.fit.pipeline import prepare_run, train_model
-from fewlabel.inference.model_folder import check_destination, run_that_saved, save_model
+from fewlabel.inference.model_folder import prepare_model_folder, run_that_saved, write_model
 from fewlabel.progress import SILENT, Reporter
 
 
@@ -23,30 +23,35 @@ def train_into(
     started: float,
     *,
     labeled: bool,
-) -> Trained | None:
-    """Train on what `find` gives, in a way that can be resumed, and save the model in `out`.
+    finish: Callable[[Trained], None] = lambda trained: None,
+) -> None:
+    """Train on the images that `find` gives, and save the model in `out`.
 
-    Under torchrun, the processes train as one team. None if this one has not saved the model.
+    `finish` is then called, to write the reports. The run can be resumed until that has returned.
+    Under torchrun, all processes train, and rank 0 writes.
     """
     process_group = ProcessGroup.from_environment()
-    reporter = reporter if process_group.is_rank_zero else SILENT
-    # A run may have been killed after it saved its model, and before it could say so.
-    earlier = run_that_saved(out) if options.resume and process_group.is_rank_zero else None
-    with process_group.connect(Hardware.choose(options.device, process_group).device):
+    writes = process_group.is_rank_zero
+    reporter = reporter if writes else SILENT
+    # A run may have been killed after it saved its model.
+    earlier = run_that_saved(out) if options.resume and writes else None
+    with process_group.joined(Hardware.choose(options.device, process_group).device):
         entries = find(reporter)  # only now, so that the others learn of a fault at once
-        if process_group.is_rank_zero:
-            check_destination(out, overwrite=options.overwrite or bool(earlier))
+        if writes:
+            prepare_model_folder(out, overwrite=options.overwrite or bool(earlier))
         with open_checkpointer(out, options, started, reporter, process_group) as checkpointer:
-            job = prepare_run(entries, options, reporter, started, checkpointer, labeled=labeled)
-            if process_group.broadcast(checkpointer.run == earlier):
+            run = prepare_run(entries, options, reporter, started, checkpointer, labeled=labeled)
+            saved = checkpointer.run == earlier
+            if process_group.broadcast(saved and not checkpointer.is_resumed):
                 reporter.say(f"This run has finished already. Its model is in {out}.")
-                return None
-            if process_group.is_rank_zero:
-                check_destination(out, overwrite=options.overwrite)
-            trained = train_model(job)
-            if not process_group.is_rank_zero:
-                return None
+                return
+            if not writes:
+                train_model(run)
+                return
+            folder = prepare_model_folder(out, overwrite=options.overwrite or saved)
+            trained = train_model(run)
+            checkpointer.mark_unfinished()
             settings = trained.model.settings | {"run": checkpointer.run}
-            save_model(replace(trained.model, settings=settings), out, overwrite=options.overwrite)
-    reporter.say(f"Saved the {'classifier' if labeled else 'pretrained model'} in {out}.")
-    return trained
+            write_model(replace(trained.model, settings=settings), folder)
+            reporter.say(f"Saved the {'classifier' if labeled else 'pretrained model'} in {out}.")
+            finish(trained)

@@ -13,17 +13,19 @@ from fewlabel.errors import format_count, format_list
 from fewlabel.inference.model import Model, Outputs
 from fewlabel.inference.thresholds import (
     OperatingPoint,
-    average_precision,
-    operating_point,
-    probability,
+    check_probability,
+    compute_average_precision,
+    count_contested,
+    find_operating_point,
 )
 from fewlabel.progress import Reporter
 
 
 @dataclass(frozen=True)
 class ClassScore:
-    """`precision` is None for a class never predicted, and the others for one with no images.
+    """The scores of one class.
 
+    `precision` is None for a class never predicted, and the others for one with no images.
     `at_recall` has the threshold for the recall that was asked for.
     """
 
@@ -36,7 +38,7 @@ class ClassScore:
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Shares are from 0 to 1.
+    """The scores of a classifier on labeled images. Shares are from 0 to 1.
 
     `confusion[i][j]` counts the images of `classes[i]` that were taken for `classes[j]`.
     `new_classes`, which the model does not know, come last, and their images count as wrong.
@@ -58,13 +60,13 @@ class Evaluation:
 
     def __str__(self) -> str:
         lines = [
-            f"Accuracy {_percent(self.accuracy)} on {format_count(self.images, 'image')}; "
-            f"balanced accuracy {_percent(self.balanced_accuracy)}"
+            f"Accuracy {_format_percent(self.accuracy)} on {format_count(self.images, 'image')}; "
+            f"balanced accuracy {_format_percent(self.balanced_accuracy)}"
         ]
         if self.overlap:
             lines.append(
                 f"Overlap: it was trained on {self.overlap:,} of them; "
-                f"accuracy on the rest {_percent(self.accuracy_without_overlap)}"
+                f"accuracy on the rest {_format_percent(self.accuracy_without_overlap)}"
             )
         if self.unlabeled_overlap:
             lines.append(f"Overlap: it saw {self.unlabeled_overlap:,} of them without a label")
@@ -73,24 +75,24 @@ class Evaluation:
             table[0] += ["threshold", "its recall", "its precision"]
         for name, score in self.per_class.items():
             shares = (score.recall, score.precision, score.average_precision)
-            table.append([name, f"{score.images:,}", *map(_percent, shares)])
+            table.append([name, f"{score.images:,}", *map(_format_percent, shares)])
             if point := score.at_recall:
                 table[-1] += [
-                    f"{point.threshold:g}",
-                    *map(_percent, (point.recall, point.precision)),
+                    f"{point.threshold!r}",
+                    *map(_format_percent, (point.recall, point.precision)),
                 ]
         first, *widths = (max(map(len, column)) for column in zip_longest(*table, fillvalue=""))
         rows = ("  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in table)
         return "\n".join([*lines, "", *rows])
 
 
-def _percent(share: float | None) -> str:
+def _format_percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
 @dataclass(frozen=True)
 class Checked:
-    """Labeled images, the place of each one's class, and the probabilities of the classes."""
+    """Labeled images, with the index of each one's class and the predicted probabilities."""
 
     entries: Sequence[Entry]
     truth: np.ndarray
@@ -104,8 +106,8 @@ def evaluate(
     reporter: Reporter,
     recall: float | None = None,
 ) -> tuple[Evaluation, Outputs, Checked]:
-    """The scores; and of the images that they are of, the embeddings and the probabilities."""
-    recall = None if recall is None else probability("recall", recall)
+    """Score a classifier. Also return the scored images' embeddings and probabilities."""
+    recall = None if recall is None else check_probability("recall", recall)
     labeled = [entry for entry in entries if entry.label is not None]
     if not labeled:
         raise make_no_labels_error(len(entries))
@@ -117,15 +119,15 @@ def evaluate(
     outputs = model.embed(labeled, device, reporter)
     if outputs.failures:
         reporter.warn(describe_failures(outputs.failures))
-    classes, truth = _class_indices(model, outputs.entries)
+    classes, truth = _index_labels(model, outputs.entries)
     new = len(classes) - len(model.classes)
     probabilities = np.pad(model.probabilities_of(outputs.values), ((0, 0), (0, new)))
     checked = Checked(outputs.entries, truth, probabilities)
-    return _scores(model, outputs, classes, checked, reporter, recall), outputs, checked
+    return _compute_scores(model, outputs, classes, checked, reporter, recall), outputs, checked
 
 
-def _class_indices(model: Model, entries: Sequence[Entry]) -> tuple[list[str], np.ndarray]:
-    """The model's classes and then any new ones, and the place of each entry's label in those."""
+def _index_labels(model: Model, entries: Sequence[Entry]) -> tuple[list[str], np.ndarray]:
+    """List the model's classes and then any new ones, and index each entry's label in those."""
     known = [str(label) for label in model.classes]
     spellings = {spelling_key(name): name for name in known}
     truth = [spellings.setdefault(spelling_key(e.label), str(e.label)) for e in entries]
@@ -134,7 +136,7 @@ def _class_indices(model: Model, entries: Sequence[Entry]) -> tuple[list[str], n
     return classes, np.array([places[name] for name in truth])
 
 
-def _scores(
+def _compute_scores(
     model: Model,
     outputs: Outputs,
     classes: list[str],
@@ -169,8 +171,14 @@ def _scores(
         scores, wanted = probabilities[:, place], actual == place
         per_class[known[place]] = replace(
             per_class[known[place]],
-            average_precision=average_precision(scores, wanted),
-            at_recall=None if recall is None else operating_point(scores, wanted, recall),
+            average_precision=compute_average_precision(scores, wanted),
+            at_recall=None if recall is None else find_operating_point(scores, wanted, recall),
+        )
+    points = {place: s.at_recall for place, s in enumerate(per_class.values()) if s.at_recall}
+    if contested := count_contested(probabilities, {c: p.threshold for c, p in points.items()}):
+        reporter.say(
+            f"Each threshold gives its recall when used alone. {format_count(contested, 'image')} "
+            "would reach several, and can have only one class."
         )
     return Evaluation(
         images=len(actual),

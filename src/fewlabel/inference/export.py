@@ -1,4 +1,4 @@
-"""A model for other programs: a plain PyTorch module, or an ONNX file."""
+"""Export a model for other programs, as a plain PyTorch module or an ONNX file."""
 
 import importlib.util
 import json
@@ -17,7 +17,7 @@ from fewlabel.augment import scale_pixels
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.errors import FewlabelError
 from fewlabel.inference.model import Model
-from fewlabel.outputs import check_file, write_atomically
+from fewlabel.outputs import OutputFile
 
 _RESIZE_RULE = (
     "Take the upright image, with transparency over white, and resize the whole of it to "
@@ -32,9 +32,10 @@ _TOLERANCE = 1e-3
 
 
 class Deployed(nn.Module):
-    """Takes resized images, (n, size, size, bands), with the values that their files hold.
+    """A copy of a model as a plain module, with its pixel scaling built in.
 
-    Gives a classifier's probabilities, (n, classes), or else the embeddings, (n, width).
+    It takes resized images, (n, size, size, bands), with the values that their files hold, and
+    gives a classifier's probabilities, (n, classes), or else the embeddings, (n, width).
     """
 
     def __init__(self, model: Model) -> None:
@@ -52,17 +53,17 @@ class Deployed(nn.Module):
 
 def export_onnx(model: Model, file: Path, *, overwrite: bool = False) -> float:
     """Write `Deployed(model)`, and return how far onnxruntime's outputs are from PyTorch's."""
-    check_file(file, overwrite=overwrite)
+    output = OutputFile(file, overwrite=overwrite)
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise FewlabelError("Export needs fewlabel's extra `onnx`: pip install '.[onnx]'")
     import onnxruntime
 
     module = Deployed(model)
-    content = _as_onnx(module)
+    content = _convert_to_onnx(module)
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     differences = []
     for count in _CHECKED_BATCHES:
-        images = _trial_images(count, model.preprocessing)
+        images = _make_trial_images(count, model.preprocessing)
         with torch.no_grad():
             expected = module(images).numpy()
         (found,) = session.run(None, {"images": images.numpy()})
@@ -73,12 +74,12 @@ def export_onnx(model: Model, file: Path, *, overwrite: bool = False) -> float:
             f"The exported model's outputs differ from PyTorch's by {difference:.2g}, "
             "so nothing was written. Try newer versions of torch and onnxruntime."
         )
-    with write_atomically(file) as draft:
+    with output.write() as draft:
         draft.write_bytes(content)
     return difference
 
 
-def _as_onnx(module: Deployed) -> bytes:
+def _convert_to_onnx(module: Deployed) -> bytes:
     preprocessing, log = module.preprocessing, logging.getLogger("torch.onnx")
     level = log.level
     # The exporter remarks on its own parts, which a user can do nothing about.
@@ -87,7 +88,7 @@ def _as_onnx(module: Deployed) -> bytes:
         try:
             program = torch.onnx.export(
                 module,
-                (_trial_images(2, preprocessing),),
+                (_make_trial_images(2, preprocessing),),
                 input_names=["images"],
                 output_names=["embeddings" if module.head is None else "probabilities"],
                 dynamic_shapes=({0: "batch"},),
@@ -109,8 +110,8 @@ def _as_onnx(module: Deployed) -> bytes:
     return program.model_proto.SerializeToString()
 
 
-def _trial_images(count: int, preprocessing: Preprocessing) -> Tensor:
-    """Random images of several contrasts, so that not all outputs are saturated alike."""
+def _make_trial_images(count: int, preprocessing: Preprocessing) -> Tensor:
+    """Make random images of several contrasts, so that not all outputs are saturated alike."""
     rng = np.random.default_rng(count)
     level, contrast = rng.random((2, count, 1, 1, preprocessing.bands))
     shares = level + contrast**2 * (

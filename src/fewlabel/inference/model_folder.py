@@ -17,19 +17,41 @@ from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.errors import FewlabelError
 from fewlabel.inference.model import Head, Model, Seen
 from fewlabel.models.network import Network
-from fewlabel.outputs import check_folder, write_atomically
+from fewlabel.outputs import Manifest, OutputFolder, compute_checksum
 
 FORMAT = 2
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 _MOST_BYTES = {_DESCRIPTION: 10**7, _WEIGHTS: 2 * 10**9}
 
 
-def check_destination(folder: Path, *, overwrite: bool) -> None:
-    check_folder(folder, (_DESCRIPTION, _WEIGHTS), overwrite=overwrite)
+def prepare_model_folder(folder: Path, *, overwrite: bool) -> OutputFolder:
+    """Check that a model may be saved in `folder`."""
+    return OutputFolder(folder, read_model_manifest, overwrite=overwrite)
+
+
+def read_model_manifest(folder: Path) -> Manifest:
+    """List a saved model's files with their checksums. Empty for any other folder."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        description = json.loads(_content(folder / _DESCRIPTION))
+        weights = description["weights_sha256"]
+        if "fewlabel" in description:
+            # Version 0.3.0 saved no checksum of the description.
+            recorded = description.pop("description_sha256", None)
+            unchanged = recorded in (None, _hash_description(description))
+            own = compute_checksum(folder / _DESCRIPTION) if unchanged else None
+            return {_DESCRIPTION: own, _WEIGHTS: weights}
+    return {}
+
+
+def _hash_description(description: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(description).encode()).hexdigest()
 
 
 def save_model(model: Model, folder: Path, *, overwrite: bool = False) -> None:
-    check_destination(folder, overwrite=overwrite)
+    write_model(model, prepare_model_folder(folder, overwrite=overwrite))
+
+
+def write_model(model: Model, folder: OutputFolder) -> None:
     tensors = {name: w.cpu().contiguous() for name, w in model.layers().state_dict().items()}
     tensors |= {f"seen.{name}": torch.from_numpy(x) for name, x in vars(model.seen).items()}
     weights = safetensors.torch.save(tensors)
@@ -42,7 +64,8 @@ def save_model(model: Model, folder: Path, *, overwrite: bool = False) -> None:
         "settings": model.settings,
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
     }
-    with write_atomically(folder) as draft:
+    description["description_sha256"] = _hash_description(description)
+    with folder.write() as draft:
         draft.mkdir()
         (draft / _DESCRIPTION).write_text(json.dumps(description, indent=2) + "\n")
         (draft / _WEIGHTS).write_bytes(weights)

@@ -9,10 +9,10 @@ from fewlabel.models.neighbours import whiten
 _POOL = 5000  # the work is quadratic in this, and no longer in the number of images
 
 
-def candidates(
+def draw_candidates(
     weights: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[Indices, np.ndarray]:
-    """The rows to choose `count` from, and their weights once they stand for all the rows."""
+    """Draw a pool of rows by importance sampling, and reweight it to stand for all the rows."""
     weights = weights.astype(np.float64) + 1e-9
     pool = np.arange(len(weights))
     if len(pool) > _POOL:
@@ -23,11 +23,13 @@ def candidates(
     return pool, (weights[pool] / weights[pool].max()).astype(np.float32)
 
 
-def covering(features: np.ndarray, weights: np.ndarray, known: np.ndarray, count: int) -> Indices:
-    """`count` rows of `features`, the most useful first. `known` are those of the labeled images.
+def select_covering(
+    features: np.ndarray, weights: np.ndarray, known: np.ndarray, count: int
+) -> Indices:
+    """Select `count` rows of `features` by greedy weighted k-medoids, the most useful first.
 
-    Each is the one that most shortens the sum of every image's distance to the nearest chosen or
-    known one, times its weight: greedy k-medoids.
+    Each one most shortens the weighted sum of every image's distance to the nearest selected or
+    labeled one. `known` has the features of the labeled images.
     """
     both = torch.from_numpy(np.concatenate([features, known])).float()
     points, known = np.split(whiten(both).numpy(), [len(features)])

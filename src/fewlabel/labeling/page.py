@@ -10,10 +10,10 @@ from fewlabel.report.thumbnails import render_thumbnails
 _SIDE = 512
 
 
-def labelling_page(
+def render_labelling_page(
     name: str, entries: Sequence[Entry], classes: Sequence[str], stack: str | None
 ) -> str:
-    """One HTML file that needs no other. Its paths are absolute: a browser saves where it likes."""
+    """Render a self-contained page. Its paths are absolute, since a browser saves anywhere."""
     paths = [str(Path(entry.name).absolute()) for entry in entries]
     images = render_thumbnails(entries, _SIDE, stack)
     # The browser keeps the work under this key, which other images must not share.

@@ -6,7 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    ClassNamePrefixFeaturesOutMixin,
+    TransformerMixin,
+)
 from torch import nn
 
 from fewlabel.config import RunOptions
@@ -17,7 +22,7 @@ from fewlabel.engine.hardware import Hardware
 from fewlabel.engine.trainer import Trainer
 from fewlabel.fit.intake import read_for_training
 from fewlabel.fit.labels import Labels
-from fewlabel.inference.model import apply
+from fewlabel.inference.model import apply, compute_outputs
 from fewlabel.papers.datasets import Split
 from fewlabel.papers.disturb.presets import CIFAR10
 from fewlabel.papers.disturb.training import DisturbSettings, train_disturbed
@@ -59,7 +64,7 @@ class _PaperEstimator(BaseEstimator):
         ).whole()
 
 
-class ExemplarCNN(TransformerMixin, _PaperEstimator):
+class ExemplarCNN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _PaperEstimator):
     """Learns features by `settings`, an `ExemplarSettings`, from images read at `size` (96).
 
     Example:
@@ -74,6 +79,10 @@ class ExemplarCNN(TransformerMixin, _PaperEstimator):
         self.preprocessing_, pixels = images.preprocessing, torch.from_numpy(images.pixels)
         settings = self.settings or ExemplarSettings()
         self.network_, _ = train_exemplar(trainer, pixels, self.preprocessing_, settings, budget)
+        sample = pixels[:1].to(trainer.hardware.device)
+        self._n_features_out = compute_outputs(
+            Pyramid(self.network_), sample, self.preprocessing_
+        ).shape[1]
         return self
 
     def transform(self, X: Images, grids: Sequence[int] = (1, 2, 4)) -> np.ndarray:

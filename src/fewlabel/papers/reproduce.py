@@ -15,8 +15,7 @@ from fewlabel.engine.checkpoint import open_checkpointer
 from fewlabel.engine.hardware import Hardware
 from fewlabel.engine.trainer import Trainer
 from fewlabel.errors import FewlabelError, format_count
-from fewlabel.inference.model_folder import check_destination
-from fewlabel.outputs import check_folder
+from fewlabel.outputs import OutputFolder
 from fewlabel.papers import results
 from fewlabel.papers.context import ExperimentContext
 from fewlabel.papers.datasets import read_benchmark
@@ -76,8 +75,7 @@ def run(
     options: ExperimentOptions, folder: Path, out: Path, reporter: Reporter, started: float
 ) -> Result:
     """Run an experiment and write its results. `minutes` count from `started`, a monotonic time."""
-    check_folder(out, results.FILES, overwrite=options.overwrite, may_hold=[results.MODEL])
-    check_destination(out / results.MODEL, overwrite=True)
+    output = OutputFolder(out, results.read_manifest, overwrite=options.overwrite)
     if options.init and out.resolve() in Path(options.init).resolve().parents:
         raise FewlabelError(f"--init lies inside {out}. Choose another folder for these results.")
     hardware = Hardware.choose(options.device)
@@ -104,5 +102,5 @@ def run(
         }
         method = f"{result.method} It took {facts['minutes']} minutes on {facts['hardware']}."
         result = replace(result, method=method, summary=result.summary | facts)
-        result.write(out)
+        result.write(output)
     return result

@@ -1,13 +1,14 @@
 """An experiment's result, written as JSON, Markdown and a figure."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from fewlabel.inference.model import Model
-from fewlabel.inference.model_folder import save_model
-from fewlabel.outputs import write_atomically
+from fewlabel.inference.model_folder import read_model_manifest, save_model
+from fewlabel.outputs import Manifest, OutputFolder
 from fewlabel.papers.figures import BarPlot, ImageGrid, LinePlot, save_figure
 
 Row = dict[str, Any]
@@ -51,13 +52,22 @@ class Result:
         lines = [f"| {' | '.join(cells)} |" for cells in table]
         return "\n".join([f"# {self.title}", "", *lines, "", self.method, ""])
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: OutputFolder) -> None:
         """Write the JSON, the Markdown, the figure and any model into `folder`."""
         content = {"title": self.title, "method": self.method} | self.summary | {"rows": self.rows}
-        with write_atomically(folder) as draft:
+        with folder.write() as draft:
             draft.mkdir()
             save_figure(self.title, self.figure, self.rows, draft / "figure.png")
             (draft / "results.md").write_text(self.format_markdown(), encoding="utf-8")
             (draft / "results.json").write_text(json.dumps(content, indent=2) + "\n")
             if self.model:
                 save_model(self.model, draft / MODEL)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """List the files of an experiment's results. Empty for any other folder."""
+    with suppress(OSError, ValueError, TypeError):
+        if {"title", "method", "rows"} <= set(json.loads((folder / "results.json").read_bytes())):
+            model = read_model_manifest(folder / MODEL)
+            return dict.fromkeys(FILES) | {f"{MODEL}/{name}": model[name] for name in model}
+    return {}

@@ -1,4 +1,4 @@
-"""Fill in a page's template. Whatever goes into it is escaped."""
+"""Render and write HTML pages."""
 
 from pathlib import Path
 from typing import Any
@@ -7,10 +7,12 @@ import jinja2
 
 
 def render_page(template: str, **values: Any) -> str:
+    """Fill in a template of this package. Every value is escaped."""
     pages = jinja2.Environment(loader=jinja2.PackageLoader("fewlabel.report", "."), autoescape=True)
     pages.filters |= {"percent": "{:.1%}".format, "commas": "{:,}".format}
     return pages.get_template(template).render(**values)
 
 
 def write_page(file: Path, page: str) -> None:
+    """Write a page as UTF-8, with the same bytes on every system."""
     file.write_text(page, encoding="utf-8", errors="backslashreplace", newline="\n")

@@ -1,9 +1,7 @@
 """The report on a fit, or on a test set: one page that needs no other file."""
 
 import json
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,13 +9,12 @@ import torch
 from torch import Tensor
 
 from fewlabel.data.images import find_duplicates
-from fewlabel.errors import FewlabelError
 from fewlabel.fit.calibration import TYPICAL_SCALE
 from fewlabel.fit.findings import Findings
 from fewlabel.inference.estimate import TOO_FEW, compute_wilson_interval
 from fewlabel.inference.evaluation import Checked, Evaluation
 from fewlabel.inference.model import Model, Outputs
-from fewlabel.outputs import check_file, write_atomically
+from fewlabel.outputs import OutputFile
 from fewlabel.report import charts
 from fewlabel.report.pages import render_page, write_page
 from fewlabel.report.thumbnails import encode_data_urls, render_thumbnails
@@ -25,37 +22,19 @@ from fewlabel.report.thumbnails import encode_data_urls, render_thumbnails
 _SUSPECTS, _THUMBNAIL = 75, 128
 _MOST_LISTED = 200
 _LEAST_ON_MAP, _MOST_ON_MAP, _STEPS_A_POINT = 250, 1000, 6  # so that it takes little of a run
-# How the files that fewlabel may replace begin.
-_OPENINGS = (b'<!doctype html>\n<meta name="generator" content="fewlabel report">', b'{"stage": ')
 
 
-def files_beside(model: Path) -> tuple[Path, Path]:
-    """The report and the metrics. They lie outside the model, which holds no image or path."""
-    return Path(f"{model.resolve()}.report.html"), Path(f"{model.resolve()}.metrics.jsonl")
-
-
-def checked_destination(name: str | os.PathLike[str]) -> Path:
-    """The file, if it is new or is one of these that fewlabel wrote."""
-    file = Path(name).expanduser()
-    check_file(file, overwrite=True)
-    if file.exists():
-        with file.open("rb") as earlier:
-            if (opening := earlier.read(200)) and not opening.startswith(_OPENINGS):
-                raise FewlabelError(f"{file} is not fewlabel's to replace. Choose another name.")
-    return file
-
-
-def write_metrics(file: Path, findings: Findings) -> None:
+def write_metrics(file: OutputFile, findings: Findings) -> None:
     rows = (
         {"stage": stage, "step": step, "loss": round(loss, 5)}
         for stage, points in findings.curves.items()
         for step, loss in points
     )
-    with write_atomically(file) as draft:
+    with file.write() as draft:
         draft.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
-def write_fit_report(file: Path, model: Model, findings: Findings) -> None:
+def write_fit_report(file: OutputFile, model: Model, findings: Findings) -> None:
     learned, preprocessing = findings.learned, model.preprocessing
     labels, teacher, estimate = learned.labels, learned.teacher, model.estimate
     own = learned.features[: len(labels.images)]
@@ -102,7 +81,7 @@ def write_fit_report(file: Path, model: Model, findings: Findings) -> None:
 
 
 def write_test_report(
-    file: Path, model: Model, scores: Evaluation, outputs: Outputs, checked: Checked
+    file: OutputFile, model: Model, scores: Evaluation, outputs: Outputs, checked: Checked
 ) -> None:
     """`outputs` has the embeddings of the images that `scores` is of."""
     low, high = compute_wilson_interval(scores.accuracy, scores.images)
@@ -124,7 +103,7 @@ def write_test_report(
 
 
 def _write(
-    file: Path,
+    file: OutputFile,
     model: Model,
     *,
     classes: list[str],
@@ -147,7 +126,7 @@ def _write(
         most_listed=_MOST_LISTED,
         **values,
     )
-    with write_atomically(file) as draft:
+    with file.write() as draft:
         write_page(draft, page)
 
 

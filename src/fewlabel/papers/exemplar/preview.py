@@ -12,7 +12,7 @@ from fewlabel.augment import Transformations, Views
 from fewlabel.config import SeededOptions
 from fewlabel.data.sources import Images, find_images
 from fewlabel.fit.intake import read_for_training
-from fewlabel.outputs import check_file, write_atomically
+from fewlabel.outputs import OutputFile, is_in_ledger
 from fewlabel.papers.exemplar.training import ExemplarSettings
 from fewlabel.papers.figures import ImageGrid, save_figure
 from fewlabel.progress import QUIET
@@ -32,9 +32,11 @@ def preview(
     `given` are the options of `fewlabel preview`, such as `seed=1` or `overwrite=True`.
     """
     options = SeededOptions(**given)
-    check_file(Path(out), overwrite=options.overwrite)
     settings, rng = settings or ExemplarSettings(), np.random.default_rng(options.seed)
     entries = find_images(images, QUIET, None, options)
+    # An earlier preview may lie among the images, and is no input of the user's.
+    inputs = [images] if is_in_ledger(Path(out)) else [images, [entry.name for entry in entries]]
+    output = OutputFile(out, overwrite=options.overwrite, reads=inputs)
     chosen = [entries[row] for row in rng.permutation(len(entries))[:_PATCHES]]
     read, _ = read_for_training(chosen, QUIET, size=_SIZE, stack=options.stack)
     pixels = torch.from_numpy(read.pixels)
@@ -46,5 +48,5 @@ def preview(
         ImageGrid(caption=caption, images=shown.numpy(), columns=_COLUMNS)
         for caption, shown in (("Seed patches", patches), ("The first, and views of it", changed))
     ]
-    with write_atomically(Path(out)) as draft:
+    with output.write() as draft:
         save_figure("Exemplar-CNN's surrogate classes", panels, [], draft)
