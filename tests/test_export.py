@@ -53,14 +53,14 @@ def test_embeddings_of_deep_images_in_any_batch(tmp_path):
 
 def test_an_export_that_differs_is_not_written(tmp_path, monkeypatch):
     embedder = fewlabel.Embedder(steps=1, network="FC4", verbose=False).fit(X)
-    as_onnx = export._as_onnx
+    as_onnx = export._convert_to_onnx
 
     def then_changed(module):
         content = as_onnx(module)
         module.network.layers[0].bias.data += 0.01
         return content
 
-    monkeypatch.setattr(export, "_as_onnx", then_changed)
+    monkeypatch.setattr(export, "_convert_to_onnx", then_changed)
     with pytest.raises(FewlabelError, match="differ from PyTorch's"):
         embedder.export(tmp_path / "a.onnx")
     assert not list(tmp_path.iterdir())

@@ -8,12 +8,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fewlabel
 from fewlabel import FewlabelError
 from fewlabel.inference.model_folder import prepare_model_folder
 from fewlabel.outputs import OutputFile, OutputFolder, cache_folder
+from fewlabel.papers.figures import Pictures
+from fewlabel.papers.results import Result, read_manifest
 
 OLD_MODEL = Path(__file__).with_name("format-2")
 
@@ -132,7 +135,7 @@ def test_a_model_proves_itself_and_an_edited_one_is_kept(tmp_path, monkeypatch):
         model.save(folder, overwrite=True)
     assert list(folder.parent.iterdir()) == [folder]
 
-    renamed = (folder / "model.json").read_text().replace("plain", "smooth")
+    renamed = (folder / "model.json").read_text().replace("    2\n", '    "smooth"\n')
     for number, (name, text) in enumerate(
         {"model.json": renamed, "weights.safetensors": "x"}.items()
     ):
@@ -206,3 +209,18 @@ for arguments in {[[*map(str, command)] for command in (fit, evaluate)]}:
     with open(writer) as closed:
         subprocess.run([sys.executable, "-c", script], stdout=closed, stderr=closed, check=True)
     assert len(list(tmp_path.glob("*.html"))) == 2
+
+
+def test_an_experiments_results_follow_the_rule(tmp_path):
+    model, out = fewlabel.load(OLD_MODEL).model_, tmp_path / "results"
+    figure = [Pictures(caption="", images=np.zeros((1, 3, 8, 8), np.float32), columns=1)]
+    result = Result(title="t", method="m", rows=[{"a": 1}], figure=figure, model=model)
+    for _ in range(2):
+        result.write(OutputFolder(out, read_manifest, overwrite=True))
+    assert list(tmp_path.iterdir()) == [out]
+    (out / "results.md").write_text("my notes")
+    result.write(OutputFolder(out, read_manifest, overwrite=True))
+    assert (tmp_path / "results.backup-1" / "results.md").read_text() == "my notes"
+    (out / "model" / "notes.txt").write_text("mine")
+    with pytest.raises(FewlabelError, match=r"to replace \(model/notes.txt\)"):
+        OutputFolder(out, read_manifest, overwrite=True)

@@ -16,7 +16,9 @@ X, Y = stripes(3, seed=1)
 
 
 def test_a_loaded_estimator_has_just_the_parameters_that_its_user_set(tmp_path):
-    model = fewlabel.Classifier(steps=1, init="none", seed=4, flips="none", network="8c3").fit(X, Y)
+    model = fewlabel.Classifier(steps=1, init="none", seed=4, flips="none", network="8c3-8f").fit(
+        X, Y
+    )
     model.save(tmp_path)
     assert clone(fewlabel.load(tmp_path)).get_params() == model.get_params()
 

@@ -35,7 +35,7 @@ def train_into(
     reporter = reporter if writes else SILENT
     # A run may have been killed after it saved its model.
     earlier = run_that_saved(out) if options.resume and writes else None
-    with process_group.joined(Hardware.choose(options.device, process_group).device):
+    with process_group.connect(Hardware.choose(options.device, process_group).device):
         entries = find(reporter)  # only now, so that the others learn of a fault at once
         if writes:
             prepare_model_folder(out, overwrite=options.overwrite or bool(earlier))
