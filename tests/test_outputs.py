@@ -14,7 +14,7 @@ import pytest
 import fewlabel
 from fewlabel import FewlabelError
 from fewlabel.inference.model_folder import prepare_model_folder
-from fewlabel.outputs import OutputFile, OutputFolder, cache_folder
+from fewlabel.outputs import OutputFile, OutputFolder, locate_cache
 from fewlabel.papers.figures import Pictures
 from fewlabel.papers.results import Result, read_manifest
 
@@ -44,7 +44,7 @@ def test_only_an_unchanged_result_is_destroyed(tmp_path, capsys):
     kept = {"p.backup-1.csv": b"mine", "p.backup-2.csv": b"mine too"}
     assert read_all(tmp_path) == kept | {"p.csv": b"third"}
     assert "kept as p.backup-2.csv" in capsys.readouterr().err
-    assert set(read_all(cache_folder() / "written").values()) == {b""}
+    assert set(read_all(locate_cache() / "written").values()) == {b""}
 
 
 def test_without_a_ledger_the_rule_is_only_more_careful(tmp_path, monkeypatch):

@@ -28,7 +28,7 @@ from fewlabel.inference.export import Deployed, export_onnx
 from fewlabel.inference.model import Model, Prediction
 from fewlabel.inference.model_folder import load_model, save_model
 from fewlabel.inference.sorting import prepare_sorting
-from fewlabel.inference.thresholds import Thresholds, by_class, choose_classes
+from fewlabel.inference.thresholds import Thresholds, choose_classes, index_thresholds
 from fewlabel.labeling import suggestions
 from fewlabel.progress import QUIET, Reporter
 from fewlabel.report import report as reports
@@ -234,7 +234,7 @@ class Classifier(ClassifierMixin, _Estimator):
 
         A class in `thresholds` goes to just those images that have at least that probability of it.
         """
-        limits = by_class(thresholds, self._model.classes)
+        limits = index_thresholds(thresholds, self._model.classes)
         return self.classes_[choose_classes(self.predict_proba(X), limits)]
 
     def predict_rows(

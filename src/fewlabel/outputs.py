@@ -193,7 +193,7 @@ def is_litter(entry: Path) -> bool:
     return entry.is_file() and (entry.name in _LITTER or companion)
 
 
-def cache_folder() -> Path:
+def locate_cache() -> Path:
     """Return the folder for decoded images and the ledger. It may not exist yet."""
     import platformdirs
 
@@ -222,7 +222,7 @@ def _record_in_ledger(file: Path) -> None:
 
 def _locate_ledger_entry(file: Path) -> Path:
     # An empty file for each checksum needs no lock, and holds no path or data.
-    return cache_folder() / "written" / compute_checksum(file)
+    return locate_cache() / "written" / compute_checksum(file)
 
 
 def _includes(inputs: object, file: Path) -> bool:

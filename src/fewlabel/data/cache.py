@@ -23,7 +23,7 @@ from fewlabel.data.decoded import Block
 from fewlabel.data.images import Pixels, Source, hash_bytes
 from fewlabel.data.preprocessing import Decoding
 from fewlabel.errors import FewlabelError
-from fewlabel.outputs import cache_folder, write_atomically
+from fewlabel.outputs import locate_cache, write_atomically
 
 _DEFAULT_GB = 2.0
 _SUFFIX = ".decoded"
@@ -36,7 +36,7 @@ class Cache:
     """The cached images of `sources`. Create it before decoding, so that no change is missed."""
 
     def __init__(self, decoding: Decoding, sources: Sequence[Source]) -> None:
-        self._folder = cache_folder()
+        self._folder = locate_cache()
         try:
             self._most_bytes = 1e9 * float(os.environ.get("FEWLABEL_CACHE_GB") or _DEFAULT_GB)
         except ValueError as error:

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from fewlabel.data.images import Pixels
 from fewlabel.errors import FewlabelError
-from fewlabel.outputs import cache_folder
+from fewlabel.outputs import locate_cache
 
 _MOST_BYTES_IN_MEMORY = 2 * 10**9
 _VALUES_A_BLOCK = 2**24
@@ -45,9 +45,9 @@ def allocate_pixels(shape: tuple[int, ...], dtype: DTypeLike) -> Pixels:
     if size <= _MOST_BYTES_IN_MEMORY:
         return np.empty(shape, dtype)
     with suppress(OSError):
-        cache_folder().mkdir(parents=True, exist_ok=True)
+        locate_cache().mkdir(parents=True, exist_ok=True)
     # The system's temporary folder comes second, since it may itself lie in memory.
-    folder = cache_folder() if os.access(cache_folder(), os.W_OK) else tempfile.gettempdir()
+    folder = locate_cache() if os.access(locate_cache(), os.W_OK) else tempfile.gettempdir()
     # A full disk would kill the process at the first write to a page that has no place.
     if shutil.disk_usage(folder).free < size:
         raise FewlabelError(

@@ -16,7 +16,7 @@ from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.data.reader import Failures, ImageSet, describe_failures, read_in_parts
 from fewlabel.errors import FewlabelError
 from fewlabel.inference.estimate import Estimate
-from fewlabel.inference.thresholds import Thresholds, by_class, choose_classes
+from fewlabel.inference.thresholds import Thresholds, choose_classes, index_thresholds
 from fewlabel.models.backbone import Backbone
 from fewlabel.models.network import Network
 from fewlabel.models.ridge import Ridge
@@ -151,7 +151,7 @@ class Model:
     ) -> Iterator[Prediction]:
         """One prediction for each of `entries`, in order, made a part at a time."""
         classifier, left = self._classifier(), iter(entries)
-        limits = by_class(thresholds, self.classes)
+        limits = index_thresholds(thresholds, self.classes)
         for part, values in _parts(classifier, self.preprocessing, entries, device, reporter):
             places = choose_classes(values, limits) if part.entries else np.arange(0)
             confidences = values[np.arange(len(places)), places].tolist()

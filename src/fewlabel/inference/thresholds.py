@@ -28,7 +28,7 @@ class OperatingPoint:
     precision: float
 
 
-def by_class(thresholds: Thresholds | None, classes: Sequence[Label]) -> dict[int, float]:
+def index_thresholds(thresholds: Thresholds | None, classes: Sequence[Label]) -> dict[int, float]:
     """Check the thresholds, and key them by the indices of their classes."""
     places = {spelling_key(class_name(str(label))): place for place, label in enumerate(classes)}
     found = {}
