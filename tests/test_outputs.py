@@ -15,7 +15,7 @@ import fewlabel
 from fewlabel import FewlabelError
 from fewlabel.inference.model_folder import prepare_model_folder
 from fewlabel.outputs import OutputFile, OutputFolder, locate_cache
-from fewlabel.papers.figures import Pictures
+from fewlabel.papers.figures import ImageGrid
 from fewlabel.papers.results import Result, read_manifest
 
 OLD_MODEL = Path(__file__).with_name("format-2")
@@ -213,7 +213,7 @@ for arguments in {[[*map(str, command)] for command in (fit, evaluate)]}:
 
 def test_an_experiments_results_follow_the_rule(tmp_path):
     model, out = fewlabel.load(OLD_MODEL).model_, tmp_path / "results"
-    figure = [Pictures(caption="", images=np.zeros((1, 3, 8, 8), np.float32), columns=1)]
+    figure = [ImageGrid(caption="", images=np.zeros((1, 3, 8, 8), np.float32), columns=1)]
     result = Result(title="t", method="m", rows=[{"a": 1}], figure=figure, model=model)
     for _ in range(2):
         result.write(OutputFolder(out, read_manifest, overwrite=True))
