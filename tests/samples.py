@@ -31,3 +31,10 @@ def write_classes(root, each, seed=0):
     for index, (image, label) in enumerate(zip(*stripes(each, seed), strict=True)):
         write_image(root / label / f"{index}.png", image)
     return root
+
+
+def write_files(root, *names):
+    """Write a different image under each name."""
+    for seed, name in enumerate(names):
+        write_image(root / name, noise(16, 16, 3, seed=seed))
+    return root

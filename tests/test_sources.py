@@ -22,10 +22,10 @@ X, Y = stripes(2)
 INDICES = np.arange(6) // 2
 
 
-def read(source, purpose="train", **columns):
+def read(source, purpose="train", pixels=X, **columns):
     entries = find_labeled(source, None, purpose, QUIET, Reading(**columns))
     images, _ = read_for_training(entries, QUIET, size=16)
-    assert np.array_equal(images.pixels, X)
+    assert np.array_equal(images.pixels, pixels)
     return [entry.label for entry in images.entries]
 
 
@@ -56,12 +56,13 @@ def test_a_hub_table_has_named_classes_and_minus_one_for_none(tmp_path):
         read(file)
 
 
-def test_of_a_folder_of_shards_the_test_split_is_never_trained_on(tmp_path):
+@pytest.mark.parametrize("name", ["test-00000-of-00001", "x-test", "partial-test/0000", "dev"])
+def test_of_a_folder_of_shards_the_test_split_is_never_trained_on(tmp_path, name):
     write_hub_table(tmp_path / "data" / "train-00000-of-00002.parquet", X[:4], INDICES[:4])
     write_hub_table(tmp_path / "data" / "train-00001-of-00002.parquet", X[4:], INDICES[4:])
-    write_hub_table(tmp_path / "data" / "test-00000-of-00001.parquet", labels=[2] * 6)
+    write_hub_table(tmp_path / "data" / f"{name}.parquet", ~X, [2] * 6)
     assert read(tmp_path) == [*Y]
-    assert read(tmp_path, "test") == ["plain"] * 6
+    assert read(tmp_path, "test", ~X) == ["plain"] * 6
 
 
 def test_pandas_tables_of_paths_or_of_images(tmp_path):
@@ -73,7 +74,7 @@ def test_pandas_tables_of_paths_or_of_images(tmp_path):
     frame.to_parquet(tmp_path / "a.parquet")
     assert read(tmp_path / "a.parquet", path_column="photo", label_column="kind") == [*INDICES]
     with pytest.raises(FewlabelError, match="path_column="):
-        read(frame)
+        read(frame.assign(other=frame.photo))
 
 
 class Rows(torch.utils.data.Dataset):
@@ -134,7 +135,73 @@ def test_a_datasets_classes_get_their_names_and_a_bad_file_is_left_out(capsys):
 
 def test_a_column_of_splits_is_heeded():
     splits = ["train"] * 6 + ["Test"] * 6 + ["val"]
-    frame = pd.DataFrame({"image": [*X, *X, X[0]], "label": [*"a" * 6, *"b" * 7], "Split": splits})
-    assert (read(frame), read(frame, "test")) == (["a"] * 6, ["b"] * 6)
+    frame = pd.DataFrame(
+        {"image": [*X, *~X, X[0] // 2], "label": [*"a" * 6, *"b" * 7], "Split": splits}
+    )
+    assert (read(frame), read(frame, "test", ~X)) == (["a"] * 6, ["b"] * 6)
     assert len(find_images(frame, QUIET, "train")) == 6
     assert len(find_images(frame, QUIET)) == 13
+
+
+def test_an_array_of_three_axes_is_read_by_its_labels_or_its_model():
+    planar = np.zeros((3, 20, 20), np.uint8)
+    assert [e.source.shape for e in find_labeled(planar, ["a"], "test", QUIET)] == [(3, 20, 20)]
+    assert len(find_labeled(planar, [*"abc"], "train", QUIET)) == 3
+    assert len(find_labeled(np.zeros((5, 4, 4)), [*"abcab"], "train", QUIET)) == 5
+    for shape, bands, count in [
+        ((3, 20, 20), 3, 1),
+        ((3, 20, 20), 1, 3),
+        ((4, 20, 20), 4, 1),
+        ((4, 20, 20), 3, 4),
+        ((1, 20, 20), 1, 1),
+        ((20, 20, 6), 6, 1),
+    ]:
+        assert (
+            len(find_images(np.zeros(shape), QUIET, None, Reading().adapt_to({}, bands))) == count
+        )
+    with pytest.raises(FewlabelError, match=r"one colour image or three grey ones.*array\[None\]"):
+        find_images(planar, QUIET)
+
+
+@pytest.mark.parametrize(
+    ("y", "expected", "warning"),
+    [
+        ([0, 2, -1], [0, 2, None], "-1 is taken to mean no label"),
+        ([0.0, 1.0, np.nan], [0, 1, None], ""),
+        (["a", "e\u0301", "-1"], ["a", "\u00e9", None], "-1 is taken to mean no label"),
+        ([-1, 1, 1], [-1, 1, 1], "-1 is taken for a class"),
+        ([-2, -1, 0], [-2, -1, 0], "-1 is taken for a class"),
+        (["NA", "a", None], ["NA", "a", None], "'NA' is taken for a class"),
+    ],
+)
+def test_marks_for_no_label(y, expected, warning, capsys):
+    assert [entry.label for entry in find_labeled(X[:3], y, "train", QUIET)] == expected
+    assert warning in (said := capsys.readouterr().err)
+    assert bool(said) == bool(warning)
+
+
+@pytest.mark.parametrize("value", [0.5, np.inf])
+def test_a_continuous_y_is_refused(value):
+    with pytest.raises(ValueError, match="Unknown label type: continuous"):
+        find_labeled(X[:3], [1.0, 2.0, value], "train", QUIET)
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (["007", " 7 ", None], ["007", "7", "None"]),
+        ([1, 10, None], ["1", "10", "None"]),
+        ([0.5, 1.0, 2.5], ["0.5", "1", "2.5"]),
+        ([0, 1, -1], ["0", "1", "None"]),
+    ],
+)
+def test_every_kind_of_table_gives_the_same_labels(tmp_path, labels, expected):
+    paths = [str(write_image(tmp_path / f"{index}.png", X[index])) for index in range(3)]
+    frame = pd.DataFrame({"path": paths * 2, "label": labels * 2})
+    frame.to_csv(tmp_path / "t.csv")
+    frame.to_excel(tmp_path / "t.xlsx")
+    frame.to_parquet(tmp_path / "t.parquet")
+    frame.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+    files = [tmp_path / f"t.{ending}" for ending in ("csv", "xlsx", "parquet", "jsonl")]
+    for table in (frame, *files, files):
+        assert [*map(str, read(table, pixels=X[:3]))] == expected

@@ -1,12 +1,15 @@
 import csv
+import ntpath
 import random
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from types import SimpleNamespace
 
 import openpyxl
 import pytest
 
 from fewlabel import FewlabelError
 from fewlabel.config import Reading
+from fewlabel.data import tables
 from fewlabel.data.tables import format_paths, read_table, write_table
 
 CLEAN = [("in/a.png", "NA"), ("in/b.png", "007"), ("in/c.png", None)]
@@ -38,6 +41,12 @@ def rows_of(folder, content, **columns):
         "Filename\tClass\nin\\a.png\tNA\nin\\b.png\t007\nin\\c.png\t\n",
         'Mine, all\n\nid, Image , category\n1, in/a.png , NA\n2, "in/b.png",007\n3,in/c.png,',
         "label,class,path,image\nNA,1,in/a.png,x\n007,2,in/b.png,x\n,3,in/c.png,x\n",
+        "in/a.png,NA\nin/b.png,007\nin/c.png,\n",
+        "Title\n\nNA;in/a.png\n007;in/b.png\n;in/c.png\n",
+        "filename, NA, 007\nin/a.png, 1, 0\nin/b.png, 0, 1\nin/c.png, 0, 0\n",
+        "id,label\na,NA\nb,007\nc,\n",
+        "Photo,label\nA.PNG,NA\nC:\\old\\in\\b.png,007\nc.png,\n",
+        "image,choice\n/upload/1/0a1b2c3d-a.png,NA\n/files/?d=in%2Fb.png,007\ns3://x/c.png?v=1,\n",
         "path,label\nin/a.png,NA\npath,label\nin/b.png,007\nin/c.png,\n",
     ],
 )
@@ -72,7 +81,8 @@ def test_xlsx(folder):
     ("content", "message"),
     [
         ("", "no column of image paths"),
-        ("in/a.png,cat\n", "no column of image paths"),
+        ("Notes\nSee the lab book.\n", "no column of image paths"),
+        ("path,a,b\nin/a.png,1,0\nin/b.png,1,1\n", "row 3: a and b are each marked"),
         ("path,label\n", "lists no images"),
         ("path,kind\nin/a.png,x\n", r"none of the columns \(path, kind\)"),
         ("path,class,category\nin/a.png,x,y\n", "'class' and 'category'.* --label-column"),
@@ -84,8 +94,7 @@ def test_xlsx(folder):
         ('path,label\nin/a.png,"x\nin/b.png,y\n', "row 2: .*open quote"),
         ('path,label,notes\nin/a.png,x,"blurry\nin/b.png,y,\n', "row 2: an open quote"),
         ("path,label\nin/a.png,#N/A\n", "row 2: .* formula error"),
-        ("path,label\nin/a.png,é\n".encode("cp1252"), "not UTF-8"),
-        ("path,label\nin/a.png,x\n".encode("utf-16"), "not UTF-8"),
+        (b"path,label\nin/a.png,\x81\n", "not text in a known encoding"),
     ],
 )
 def test_a_fault_is_named(folder, content, message):
@@ -173,3 +182,59 @@ def test_any_damage_gives_real_files_or_a_message(folder):
         except FewlabelError:
             outcomes.add("message")
     assert outcomes == {True, "message"}
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("count", [1, 3, 40])
+def test_accents_survive_each_of_excels_encodings(folder, encoding, count):
+    labels = ["é", "chêne", "Größe", "à côté", "ÅÄÖ", "œuf", "5 µm"]
+    for label in labels + ["猫", "кошка"] * (encoding != "cp1252"):
+        content = "path;label\r\n" + f"in/a.png;{label}\r\n" * count
+        assert rows_of(folder, content.encode(encoding)) == [("in/a.png", label)] * count
+
+
+def test_text_with_spaces_and_json_lines(folder):
+    (folder / "t.txt").write_text("in/a.png NA\nin/b.png  007\nin/c.png\n")
+    (folder / "t.jsonl").write_text(
+        '{"file_name": "in/a.png", "label": "NA"}\n\n{"label": ["007"], "file_name": "in/b.png"}\n'
+        '{"file_name": "in/c.png"}\n'
+    )
+    assert rows(folder / "t.txt") == rows(folder / "t.jsonl") == CLEAN
+
+
+def test_a_name_that_fits_two_files_needs_the_folder(folder):
+    (folder / "other").mkdir()
+    (folder / "other" / "a.png").touch()
+    with pytest.raises(FewlabelError, match=r"row 2: 'a' could be .* --image-folder"):
+        rows_of(folder, "id,label\na,x\n")
+    assert rows_of(folder, "id,label\na,x\n", image_folder=folder / "other") == [
+        ("other/a.png", "x")
+    ]
+
+
+@pytest.mark.parametrize("name", ["other/b.png", "gone/a.png", "copy_b.png"])
+def test_a_missing_file_is_never_replaced_by_its_namesake(folder, name):
+    (folder / "other").mkdir()
+    with pytest.raises(FewlabelError, match=r"do not exist: .*row 3"):
+        rows_of(folder, f"path,label\nin/a.png,x\n{name},x\n")
+
+
+def test_accents_may_be_stored_differently_in_each_part_of_a_path(folder):
+    (folder / "e\u0301" / "\u00e8").mkdir(parents=True)
+    (file := folder / "e\u0301" / "\u00e8" / "o\u0302.png").touch()
+    (folder / "in" / "t.csv").write_bytes("path\n../\u00e9/e\u0300/\u00f4.png\n".encode())
+    (entry,) = read_table(folder / "in" / "t.csv", labeled=False)
+    assert file.samefile(entry.source)
+
+
+def test_excel_is_told_that_accents_are_utf_8(folder):
+    write_table(folder / "t.csv", ["path", "label"], [["in/a.png", "猫 é"]])
+    assert (folder / "t.csv").read_bytes().startswith(b"\xef\xbb\xbfpath,")
+    assert rows(folder / "t.csv") == [("in/a.png", "猫 é")]
+
+
+def test_paths_written_on_simulated_windows_have_forward_slashes(monkeypatch):
+    windows = SimpleNamespace(path=ntpath, sep="\\", getcwd=lambda: r"C:\lab")
+    monkeypatch.setattr(tables, "os", windows)
+    names = [r"out\x\a.png", r"C:\lab\out\b.png", r"D:\c.png"]
+    assert format_paths(PureWindowsPath(r"out\t.csv"), names) == ["x/a.png", "b.png", "D:/c.png"]

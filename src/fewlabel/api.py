@@ -19,7 +19,13 @@ from sklearn.utils.validation import check_is_fitted
 from fewlabel import fit as recipe
 from fewlabel.config import Flips, Method, Options, Reading, SuggestOptions
 from fewlabel.data.images import Entry
-from fewlabel.data.sources import Images, find_images, find_labeled, find_training_data
+from fewlabel.data.sources import (
+    Images,
+    find_candidates,
+    find_images,
+    find_labeled,
+    find_training_data,
+)
 from fewlabel.engine.hardware import Hardware
 from fewlabel.errors import FewlabelError, format_count
 from fewlabel.inference.estimate import Estimate
@@ -62,6 +68,11 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         path_column: str | None = None,
         label_column: str | None = None,
         group_column: str | None = None,
+        split_column: str | None = None,
+        image_folder: PathLike | None = None,
+        label_pattern: str | None = None,
+        group_pattern: str | None = None,
+        channel_pattern: str | None = None,
         stack: str | None = None,
         verbose: bool = True,
     ) -> None:
@@ -70,7 +81,9 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.flips, self.turns, self.colour, self.crop = flips, turns, colour, crop
         self.alpha, self.dropout, self.verbose = alpha, dropout, verbose
         self.path_column, self.label_column = path_column, label_column
-        self.group_column, self.stack = group_column, stack
+        self.group_column, self.split_column = group_column, split_column
+        self.label_pattern, self.group_pattern = label_pattern, group_pattern
+        self.image_folder, self.channel_pattern, self.stack = image_folder, channel_pattern, stack
 
     def transform(self, X: Images) -> np.ndarray:
         """Compute the embedding of each image: (images, width)."""
@@ -98,14 +111,12 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if out:
             table = Path(out).expanduser()
             files = suggestions.prepare_files(table, overwrite=overwrite, reads=[X, labeled])
-        entries = find_images(X, self._reporter, "train", options)
-        known = [] if labeled is None else find_labeled(labeled, None, "train", QUIET, options)
+        places, known = find_candidates(X, labeled, self._reporter, self._model_reading)
         chosen = suggestions.suggest(
-            self._model, entries, known, options, self._device, self._reporter
+            self._model, [*places], known, options, self._device, self._reporter
         )
         if files:
             suggestions.write_suggestions(files, self._model, chosen, known)
-        places = {entry: place for place, entry in enumerate(entries)}
         return [suggestions.Suggestion(entry.name, places[entry]) for entry in chosen]
 
     def export(self, file: PathLike, *, overwrite: bool = False) -> None:
@@ -131,6 +142,10 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return Reading(**{field.name: getattr(self, field.name) for field in fields(Reading)})
 
     @property
+    def _model_reading(self) -> Reading:
+        return self._reading.adapt_to(self._model.settings, self._model.preprocessing.bands)
+
+    @property
     def _device(self) -> torch.device:
         return Hardware.choose(str(self.device)).device
 
@@ -139,7 +154,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         return Reporter(verbose=self.verbose)
 
     def _find_images(self, X: Images) -> list[Entry]:
-        return find_images(X, QUIET, None, self._reading)
+        return find_images(X, QUIET, None, self._model_reading)
 
     def _make_options(self) -> Options:
         options = self.get_params(deep=False) | {"device": str(self.device)}
@@ -194,6 +209,13 @@ class Classifier(ClassifierMixin, _Estimator):
         label_column: A table's column of labels, if its name does not tell.
         group_column: A table's column of groups, such as patients, whose images stay in one
             validation fold.
+        split_column: A table's column of splits, if its name does not tell. none ignores all such
+            columns.
+        image_folder: Where a table's images are, if not beside or below it.
+        label_pattern: Take labels from file names: ^([a-z]+) finds cat in cat.1.jpg.
+        group_pattern: Take groups from file names: ^([^_]+) finds P07 in P07_left.png.
+        channel_pattern: Join one file for each channel into bands: _w(.) joins a_w1.tif and
+            a_w2.tif.
         stack: For stacks in depth or time: max, mean, or a plane's number from 0.
         verbose: Whether to show progress on standard error.
 
@@ -269,7 +291,7 @@ class Classifier(ClassifierMixin, _Estimator):
         `report` names a page to write. Only a file that is no report needs `overwrite`.
         """
         file = prepare_report(report, overwrite=overwrite, reads=X) if report else None
-        entries = find_labeled(X, y, "test", self._reporter, self._reading)
+        entries = find_labeled(X, y, "test", self._reporter, self._model_reading)
         model = self._model
         scores, outputs, checked = evaluate(model, entries, self._device, self._reporter, recall)
         if file:
@@ -291,7 +313,7 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def score(self, X: Images, y: Any = None, sample_weight: Any = None) -> float:
         """Compute the accuracy, from 0 to 1. `sample_weight` has a weight for each image."""
-        entries = find_labeled(X, y, "test", self._reporter, self._reading)
+        entries = find_labeled(X, y, "test", self._reporter, self._model_reading)
         weights = np.ones(len(entries)) if sample_weight is None else np.asarray(sample_weight)
         if weights.shape != (len(entries),):
             raise FewlabelError(

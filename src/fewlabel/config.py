@@ -7,7 +7,8 @@ estimators in api.py and a row in docs/reference.md; tests/test_options.py print
 import math
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
 
@@ -55,7 +56,36 @@ class Reading:
         None,
         "A table's column of groups, such as patients, whose images stay in one validation fold.",
         metavar="NAME",
-        scope=Scope.FIT,
+        scope=Scope.LABELS,
+    )
+    split_column: str | None = declare(
+        None,
+        "A table's column of splits, if its name does not tell. none ignores all such columns.",
+        metavar="NAME",
+    )
+    image_folder: str | os.PathLike[str] | None = declare(
+        None,
+        "Where a table's images are, if not beside or below it.",
+        metavar="DIR",
+    )
+    label_pattern: str | None = declare(
+        None,
+        "Take labels from file names: ^([a-z]+) finds cat in cat.1.jpg.",
+        metavar="REGEX",
+        scope=Scope.LABELS,
+        saved=True,
+    )
+    group_pattern: str | None = declare(
+        None,
+        "Take groups from file names: ^([^_]+) finds P07 in P07_left.png.",
+        metavar="REGEX",
+        scope=Scope.LABELS,
+    )
+    channel_pattern: str | None = declare(
+        None,
+        "Join one file for each channel into bands: _w(.) joins a_w1.tif and a_w2.tif.",
+        metavar="REGEX",
+        saved=True,
     )
     stack: str | None = declare(
         None,
@@ -74,6 +104,29 @@ class Reading:
                 raise FewlabelError(
                     f"stack is {self.stack!r}, but must be max, mean, or a plane's number from 0."
                 )
+        for name in ("label_pattern", "group_pattern", "channel_pattern"):
+            try:
+                re.compile(getattr(self, name) or "")
+            except re.error as error:
+                raise FewlabelError(
+                    f"{name} is {getattr(self, name)!r}, which is no regular expression ({error})."
+                ) from error
+
+    def adapt_to(self, settings: Mapping[str, Any], bands: int) -> "ModelReading":
+        """Read images for a model as its own were read, unless an option here says otherwise."""
+        given = {member.name: getattr(self, member.name) for member in fields(Reading)}
+        for name in ("label_pattern", "channel_pattern"):
+            given[name] = given[name] or settings.get(name)
+        if given["label_pattern"] == "none":
+            given["label_pattern"] = None
+        return ModelReading(**given, bands=bands)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelReading(Reading):
+    """How to read images for a trained model."""
+
+    bands: int = declare(REQUIRED, "The model's bands, which tell an array's axes apart.")
 
 
 DEFAULT_READING = Reading()

@@ -63,7 +63,8 @@ def predict(
     from fewlabel.inference.sorting import prepare_sorting
 
     loaded, hardware = load(model, options)
-    entries = find_images(images, reporter, None, options)
+    reading = options.adapt_to(loaded.settings, loaded.preprocessing.bands)
+    entries = find_images(images, reporter, None, reading)
     sort = prepare_sorting(entries, sort_into, link=link)
     extra = [f"probability_{label}" for label in loaded.classes] if probabilities else []
     labels = []
@@ -116,7 +117,8 @@ def evaluate(
 
     page = prepare_report(report, overwrite=options.overwrite, reads=data) if report else None
     loaded, hardware = load(model, options)
-    entries = find_labeled(data, None, "test", reporter, options)
+    reading = options.adapt_to(loaded.settings, loaded.preprocessing.bands)
+    entries = find_labeled(data, None, "test", reporter, reading)
     scores, outputs, checked = evaluation.evaluate(loaded, entries, hardware, reporter, recall)
     print_result(json.dumps(asdict(scores)) if as_json else str(scores))
     if page:
@@ -144,7 +146,8 @@ def embed(
     from fewlabel.data.tables import format_paths
 
     loaded, hardware = load(model, options)
-    outputs = loaded.embed(find_images(images, reporter, None, options), hardware, reporter)
+    reading = options.adapt_to(loaded.settings, loaded.preprocessing.bands)
+    outputs = loaded.embed(find_images(images, reporter, None, reading), hardware, reporter)
     paths = format_paths(out, (entry.name for entry in outputs.entries))
     with output.write() as draft, draft.open("wb") as file:
         np.savez(file, paths=paths, embeddings=outputs.values)

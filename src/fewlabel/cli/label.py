@@ -36,15 +36,15 @@ def suggest(
     It writes a table to fill in, and beside it a page that does so by key or click.
     """
     reporter = begin(quiet=quiet)
-    from fewlabel.data.sources import find_images, find_labeled
+    from fewlabel.data.sources import find_candidates
     from fewlabel.labeling import suggestions
 
     check_suffix(out, ".csv")
     files = suggestions.prepare_files(out, overwrite=options.overwrite, reads=[images, labeled])
     loaded, hardware = load(model, options)
-    entries = find_images(images, reporter, "train", options)
-    known = find_labeled(labeled, None, "train", reporter, options) if labeled else []
-    chosen = suggestions.suggest(loaded, entries, known, options, hardware, reporter)
+    reading = options.adapt_to(loaded.settings, loaded.preprocessing.bands)
+    places, known = find_candidates(images, labeled or None, reporter, reading)
+    chosen = suggestions.suggest(loaded, [*places], known, options, hardware, reporter)
     suggestions.write_suggestions(files, loaded, chosen, known)
     reporter.say(
         f"Wrote {format_count(len(chosen), 'image')} to {out}. Fill in its labels, "

@@ -1,99 +1,157 @@
 """Take images from arrays and array files."""
 
+import re
 import zipfile
 import zlib
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from fewlabel.data.images import Entry, Label, Pixels, Source
-from fewlabel.data.listing import check_unpacked_size, zipped_size
+from fewlabel.data.images import Entry, Pixels, Source
+from fewlabel.data.labels import assign_values
+from fewlabel.data.listing import check_unpacked_size, measure_zip
+from fewlabel.data.splits import Split, parse_split_value
 from fewlabel.errors import FewlabelError
 
 ARRAY_SUFFIXES = (".npy", ".npz")
 
+_ROLES = {
+    "images": "images?|imgs?|x|data",
+    "labels": "labels?|targets?|y",
+    "groups": "groups?|patients?",
+    "splits": "splits?",
+}
 
-def images_of(array: Pixels, name: str = "images") -> list[Entry]:
-    """The images along the first axis of `array`, or the one colour image that it is."""
-    if array.ndim == 3 and array.shape[-1] in (3, 4):
-        array = array[None]
+
+def split_array(
+    array: Pixels, name: str = "images", *, count: int | None = None, bands: int | None = None
+) -> list[Entry]:
+    """Split an array into its images.
+
+    One of three axes may be one image with bands, or several grey ones. That is told by the
+    `count` of its labels, or by the `bands` of the model that it is for.
+    """
     if array.ndim not in (3, 4) or array.dtype.kind not in "buif":
         raise FewlabelError(
             f"{name} is an array of {array.dtype} with shape {array.shape}. Images need numbers, "
             "in the shape (images, height, width) or (images, height, width, bands)."
         )
-    array = narrowed(array)
-    return [Entry(image, f"{name}[{index}]") for index, image in enumerate(array)]
+    if array.ndim == 3 and _is_one_image(array.shape, name, count, bands):
+        array = array[None]
+    return [Entry(image, f"{name}[{index}]") for index, image in enumerate(narrow_integers(array))]
 
 
-def narrowed(array: Pixels) -> Pixels:
-    """Plain Python integers become int64, which says nothing of depth: 0 to 255 is 8 bits."""
+def narrow_integers(array: Pixels) -> Pixels:
+    """Make int64 values from 0 to 255 into 8 bits: that type says nothing of an image's depth."""
     fits = array.dtype == np.int64 and array.size and array.min() >= 0 and array.max() <= 255
     return array.astype(np.uint8) if fits else array
 
 
-def image_source(image: Any) -> Source:
-    """An image that the user holds in memory, in a form that the decoder takes."""
+def make_source(image: Any) -> Source:
+    """Convert an image that the user holds in memory to a form that the decoder takes."""
+    if isinstance(image, Image.Image | bytes):
+        return image
     try:
-        return image if isinstance(image, Image.Image | bytes) else narrowed(np.asarray(image))
+        return narrow_integers(np.asarray(image))
     except ValueError as error:
         raise FewlabelError(f"A {type(image).__name__} of uneven parts is not an image.") from error
 
 
-def with_values(entries: list[Entry], field: Literal["label", "group"], values: Any) -> list[Entry]:
-    """Give each image its label or group."""
-    if isinstance(values, str | Path):
-        raise FewlabelError(f"Got a path, not a list of {field}s. For more images, use unlabeled=.")
-    cells = np.asarray(values, dtype=object)
-    if cells.shape not in ((len(entries),), (len(entries), 1)):
-        raise FewlabelError(
-            f"There are {len(entries):,} images, but the {field}s have shape {cells.shape}. "
-            f"Give one {field} for each image."
-        )
-    changes: list[dict[str, Any]] = [{field: label_of(cell)} for cell in cells.ravel()]
-    return [replace(entry, **change) for entry, change in zip(entries, changes, strict=True)]
-
-
-def read_array_file(path: Path, *, labeled: bool) -> list[Entry]:
-    """A .npy file of images, or a .npz file with `images` and, if wanted, `labels` and `groups`."""
-    needed = ["images", "labels"] if labeled else ["images"]
+def read_array_file(
+    path: Path, *, labeled: bool, count: int | None = None, bands: int | None = None
+) -> list[Entry]:
+    """Read a .npy file of images, or a .npz file of `images` and `labels`, whole or in splits."""
     try:
         content = np.load(path, mmap_mode="r", allow_pickle=False)
         if isinstance(content, np.ndarray):
-            content = {"images": content}
+            names, parts = ["images"], {"": {"images": content}}
         else:
-            check_unpacked_size(path, zipped_size(path), "Save the images as a .npy file.")
-        arrays = {key: content[key] for key in (*needed, *["groups"] * labeled) if key in content}
+            with content:  # Windows cannot move a file that is open
+                check_unpacked_size(path, measure_zip(path), "Save the images as a .npy file.")
+                names = [*content]
+                parts = {
+                    part: {r: content[key] for r, key in keys.items() if labeled or r != "labels"}
+                    for part, keys in _group_keys(names).items()
+                }
     except FewlabelError:
         raise
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise FewlabelError(
             f"{path} is damaged, or holds Python objects. Save text with .astype(str)."
         ) from error
-    if not set(needed) <= set(arrays):
+    needed = ["images", "labels"] if labeled else ["images"]
+    if not any(set(needed) <= set(arrays) for arrays in parts.values()):
         raise FewlabelError(
-            f"{path} holds {', '.join(content)}, but needs the arrays {' and '.join(needed)}. "
+            f"{path} holds {', '.join(names)}, but needs the arrays {' and '.join(needed)}. "
             f"Write it with numpy.savez(file, {', '.join(f'{key}=...' for key in needed)})."
         )
-    entries = images_of(np.asarray(arrays["images"]), str(path))
+    entries = []
+    for part, arrays in parts.items():
+        entries += _read_part(path, part, arrays, count, bands)
+    for index, entry in enumerate(entries):
+        entry.name = f"{path}[{index}]"
+    return entries
+
+
+def _is_one_image(shape: tuple[int, ...], name: str, count: int | None, bands: int | None) -> bool:
+    first, _, last = shape
+    if count in (1, first):
+        return count != first
+    if last in (1, 3, 4) or (bands != 1 and bands in (first, last)):
+        return True
+    if first == 3 and bands is None and count is None:
+        raise FewlabelError(
+            f"{name} has the shape {shape}, so it is one colour image or three grey ones. Give it "
+            "as array[None] for one image, or as array[..., None] for three."
+        )
+    return False
+
+
+def _group_keys(keys: Iterable[str]) -> dict[str, dict[str, str]]:
+    """Sort keys such as `train_images` and `y_test` by their split, and then by their role."""
+    parts: dict[str, dict[str, str]] = defaultdict(dict)
+    for role, words in _ROLES.items():
+        for word in words.split("|"):
+            pattern = re.compile(rf"(?:(.+)[-_ ])?{word}|{word}[-_ ](.+)", re.IGNORECASE)
+            for found in filter(None, map(pattern.fullmatch, keys)):
+                parts[(found[1] or found[2] or "").casefold()].setdefault(role, found[0])
+    return {
+        part: roles
+        for part, roles in parts.items()
+        # Beside plain `images`, an array such as `image_ids` holds no images.
+        if "images" in roles
+        and (not part or "labels" in roles or parse_split_value(part) != "unknown")
+    }
+
+
+def _read_part(
+    path: Path, part: str, arrays: Mapping[str, Pixels], count: int | None, bands: int | None
+) -> list[Entry]:
+    labels = arrays.get("labels")
+    if labels is not None and labels.ndim:
+        count = len(labels)
+    images = np.asarray(arrays["images"])
+    entries = split_array(
+        images, str(path), count=count or (len(images) if part else None), bands=bands
+    )
+    if labels is not None:
+        assign_values(entries, "label", _undo_one_hot(labels))
     if "groups" in arrays:
-        entries = with_values(entries, "group", arrays["groups"])
-    return with_values(entries, "label", arrays["labels"]) if labeled else entries
+        assign_values(entries, "group", arrays["groups"])
+    values = arrays["splits"].astype(str).ravel() if "splits" in arrays else [part] * len(entries)
+    if len(values) != len(entries):
+        raise FewlabelError(f"{path} has {len(entries):,} images, but {len(values):,} splits.")
+    for entry, value in zip(entries, values, strict=True):
+        if kind := parse_split_value(value):
+            entry.split = Split(kind, f"the {value} split of {path}")
+    return entries
 
 
-def label_of(value: Any) -> Label | None:
-    """A plain label. None, NaN, pandas' NA and empty text mean that there is none."""
-    if hasattr(value, "item") and np.asarray(value).size == 1:
-        value = value.item()
-    if (
-        value is None
-        or type(value).__name__ == "NAType"
-        or (isinstance(value, float) and np.isnan(value))
-    ):
-        return None
-    if not isinstance(value, Label):
-        raise FewlabelError(f"A label or group is text or a number, not {value!r}.")
-    return None if value == "" else value
+def _undo_one_hot(labels: Pixels) -> Pixels:
+    is_wide = labels.ndim == 2 and labels.shape[1] > 1 and labels.dtype.kind in "buif"
+    is_one_hot = is_wide and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all()
+    return labels.argmax(axis=1) if is_one_hot else labels

@@ -1,5 +1,6 @@
 """Take images from pandas tables, Parquet files and PyTorch datasets."""
 
+import io
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -13,24 +14,46 @@ import numpy as np
 from PIL import Image
 
 from fewlabel.config import Reading
-from fewlabel.data.arrays import image_source, label_of
+from fewlabel.data.arrays import make_source
+from fewlabel.data.columns import find_columns
 from fewlabel.data.images import Entry, Source
-from fewlabel.data.listing import check_unpacked_size
-from fewlabel.data.records import Records, candidates
+from fewlabel.data.labels import convert_label
+from fewlabel.data.listing import Listing, check_unpacked_size
+from fewlabel.data.matching import Speller
+from fewlabel.data.records import Records
+from fewlabel.data.splits import Split, parse_split
 from fewlabel.errors import FewlabelError
 
 
 def read_frame(frame: Any, reading: Reading, *, labeled: bool) -> list[Entry]:
-    """A pandas table. Its paths are relative to the current folder."""
+    """Read a pandas table. Its paths are relative to the current folder."""
     cells = frame.astype(object).where(frame.notna(), None).to_numpy()
     header = [str(column) for column in frame.columns]
-    return Records("table", Path(), header, dict(enumerate(cells))).entries(
+    return Records("table", None, header, dict(enumerate(cells))).make_entries(
         reading, labeled=labeled
     )
 
 
-def read_parquet(file: Path, reading: Reading, *, labeled: bool) -> list[Entry]:
-    """A table of paths, or of images with numbered classes as the Hugging Face hub stores them."""
+def read_shards(listing: Listing, reading: Reading, *, labeled: bool) -> list[Entry]:
+    """Read a folder's Parquet files as one table. A name such as `x-test.parquet` is a split."""
+    entries = []
+    for parts in listing.others:
+        if parts[-1].lower().endswith(".parquet"):
+            file = listing.root.joinpath(*parts)
+            rows = read_parquet(file, reading, listing.contents.get(parts), labeled=labeled)
+            kinds = [found.kind for name in parts if (found := parse_split(name))]
+            if kinds:
+                split = Split(min(kinds, key=lambda kind: kind == "train"), str(file))
+                for row in rows:
+                    row.split = row.split if row.split and split.kind == "train" else split
+            entries += rows
+    return entries
+
+
+def read_parquet(
+    file: Path, reading: Reading, content: bytes | None = None, *, labeled: bool
+) -> list[Entry]:
+    """Read a table of paths, or of images and numbered classes as the Hugging Face hub has."""
     try:
         import pyarrow
         from pyarrow import parquet
@@ -38,11 +61,12 @@ def read_parquet(file: Path, reading: Reading, *, labeled: bool) -> list[Entry]:
         raise FewlabelError(
             f"Reading {file} needs pyarrow. Install fewlabel's extra `parquet`, or pyarrow itself."
         ) from error
+    source = file if content is None else io.BytesIO(content)
     try:
-        about = parquet.read_metadata(file)
+        about = parquet.read_metadata(source)
         size = sum(about.row_group(part).total_byte_size for part in range(about.num_row_groups))
         check_unpacked_size(file, size, "Split it, and give the folder.")
-        table = parquet.read_table(file)
+        table = parquet.read_table(source)
     except pyarrow.ArrowException as error:
         raise FewlabelError(f"{file} is not a valid Parquet file ({error}).") from error
 
@@ -56,30 +80,30 @@ def read_parquet(file: Path, reading: Reading, *, labeled: bool) -> list[Entry]:
     if len(held) == 1 and not reading.path_column:
         reading = replace(reading, path_column=held[0])
     rows = dict(enumerate(zip(*columns.values(), strict=True)))
-    return Records(str(file), file.parent, [*columns], rows).entries(reading, labeled=labeled)
+    return Records(str(file), file.parent, [*columns], rows).make_entries(reading, labeled=labeled)
 
 
 def read_dataset(dataset: Any, reading: Reading, *, labeled: bool) -> list[Entry]:
-    """A dataset with a length. Its images are fetched again when decoded, and so never all held."""
-    entries, names = [], _class_names(dataset, reading)
+    """Read a dataset with a length. Its images are fetched when decoded, so never all held."""
+    entries, names = [], _find_class_names(dataset, reading)
     for index in range(len(dataset)):
         entry = Entry(b"", "")
-        if labeled:
+        if labeled or hasattr(dataset, "features"):  # the hub's rows may name their splits
             with suppress(OSError):  # a bad file, which the decoder will name
-                entry = example(dataset[index], index, reading, labeled=True)
+                entry = read_item(dataset[index], index, reading, labeled=labeled)
         label = names.get(entry.label) if names and isinstance(entry.label, int) else entry.label
-        source = partial(_image_at, dataset, index, reading)
+        source = partial(_fetch_image, dataset, index, reading)
         entries.append(replace(entry, source=source, name=f"images[{index}]", label=label))
     return entries
 
 
-def _class_names(dataset: Any, reading: Reading) -> dict[int, str]:
-    """Where torchvision or the hub has names, the numbers may differ from one split to the next."""
+def _find_class_names(dataset: Any, reading: Reading) -> dict[int, str]:
+    """Find the names that torchvision or the hub keeps, since numbers differ between splits."""
     while hasattr(dataset, "indices") and hasattr(dataset, "dataset"):  # a Subset
         dataset = dataset.dataset
     features = getattr(dataset, "features", None)
     if isinstance(features, Mapping):
-        columns = candidates([*features], "label", reading)
+        columns = find_columns([*features], "label", reading)
         names = getattr([*features.values()][columns[0]], "names", []) if columns else []
     else:
         names = (
@@ -88,21 +112,22 @@ def _class_names(dataset: Any, reading: Reading) -> dict[int, str]:
     return dict(enumerate(map(str, names))) if isinstance(names, list | tuple) else {}
 
 
-def example(item: Any, index: int, reading: Reading, *, labeled: bool) -> Entry:
-    """What a dataset or a list gives: an image, a pair of image and label, or a row as a dict."""
+def read_item(item: Any, index: int, reading: Reading, *, labeled: bool) -> Entry:
+    """Read one item of a dataset or a list: an image, an image with its label, or a dict."""
     if isinstance(item, Mapping):
-        row = Records("images", Path(), [*map(str, item)], {index: [*item.values()]})
-        return row.entries(reading, labeled=labeled)[0]
+        row = Records("images", None, [*map(str, item)], {index: [*item.values()]})
+        return row.make_entries(reading, labeled=labeled)[0]
     label = None
     if isinstance(item, tuple | list) and item and _is_image(item[0]) and not _is_planes(item):
-        item, label = item[0], label_of(item[1]) if labeled and item[1:] else None
+        item, label = item[0], convert_label(item[1]) if labeled and item[1:] else None
     if isinstance(item, str | os.PathLike):
-        return Entry(os.fspath(item), str(Path(item)), label)
-    return Entry(image_source(item), f"images[{index}]", label)
+        path = str(Speller().respell(Path(item)))
+        return Entry(path, path, label)
+    return Entry(make_source(item), f"images[{index}]", label)
 
 
-def _image_at(dataset: Any, index: int, reading: Reading) -> Source:
-    return example(dataset[index], index, reading, labeled=False).source
+def _fetch_image(dataset: Any, index: int, reading: Reading) -> Source:
+    return read_item(dataset[index], index, reading, labeled=False).source
 
 
 def _is_planes(item: Sequence[Any]) -> bool:

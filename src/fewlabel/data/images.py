@@ -1,4 +1,4 @@
-"""A list of images that are not decoded yet, with whatever labels they have."""
+"""The entry that stands for an image before it is decoded, and the spelling of its label."""
 
 import hashlib
 import re
@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from fewlabel.data.splits import Split
 from fewlabel.errors import FewlabelError, format_count
 
 Pixels = NDArray[Any]
@@ -26,24 +27,24 @@ _DIGITS = re.compile(r"(\d+)")
 class Entry:
     """One image. `name` is its path, or its place in an array or a list.
 
-    Images of one `group`, such as a patient, stay on one side of any split. `split` is what a
-    table says that the image is for, such as `test`.
+    Images of one `group`, such as a patient, stay on one side of any split. `split` is what its
+    folder, table or array says that the image is for.
     """
 
     source: Source
     name: str
     label: Label | None = None
     group: Label | None = None
-    split: str = ""
+    split: Split | None = None
 
 
 def hash_bytes(content: bytes | memoryview) -> int:
-    """A digest that fits an int64."""
+    """Hash bytes to a number that fits an int64."""
     return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
 
 
 def find_duplicates(entries: Sequence[Entry], hashes: np.ndarray) -> list[list[Entry]]:
-    """The sets of images with one fingerprint, first those whose labels differ."""
+    """Find the sets of images with one hash, first those whose labels differ."""
     values, counts = np.unique(hashes, return_counts=True)
     sets: dict[int, list[Entry]] = {}
     for row in np.flatnonzero(np.isin(hashes, values[counts > 1])).tolist():
@@ -52,24 +53,24 @@ def find_duplicates(entries: Sequence[Entry], hashes: np.ndarray) -> list[list[E
 
 
 def natural_key(name: str) -> tuple[list[str | int], str]:
-    """Sort `2` before `10`, and the same way on every system."""
+    """The sort key that puts `2` before `10`, and sorts the same way on every system."""
     parts = _DIGITS.split(name.casefold())
     parts[1::2] = map(int, parts[1::2])
     return parts, name
 
 
-def class_name(text: str) -> str:
-    """One spelling of a name: macOS stores the accents of folder names as separate letters."""
+def normalise_name(text: str) -> str:
+    """Trim a name and compose its accents, which macOS stores as separate letters."""
     return unicodedata.normalize("NFC", text.replace("\0", "").strip())
 
 
 def spelling_key(label: Label | None) -> str:
-    """What `Cat` and `cat` share, and `1` and the `1.0` that pandas makes of it beside blanks."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", str(label)).casefold()
+    """The key under which `Cat` equals `cat`, and `1` the `1.0` that pandas makes of it."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", normalise_name(str(label))).casefold()
 
 
-def spelled_two_ways(names: Iterable[str]) -> list[list[str]]:
-    """The groups of names that differ in spelling alone."""
+def find_spelling_clashes(names: Iterable[str]) -> list[list[str]]:
+    """Find the sets of names that differ in spelling alone."""
     spellings = defaultdict(set)
     for name in names:
         spellings[spelling_key(name)].add(name)
@@ -77,14 +78,14 @@ def spelled_two_ways(names: Iterable[str]) -> list[list[str]]:
 
 
 def sort_classes(labels: Iterable[Label]) -> list[Label]:
-    """The distinct labels: text in natural order, numbers by size."""
+    """Sort the distinct labels: text in natural order, numbers by size."""
     distinct = set(labels)
     names = [label for label in distinct if isinstance(label, str)]
     if not names:
         return sorted(distinct)
     if len(names) < len(distinct):
         raise FewlabelError("The labels mix text and numbers. Give them all as one or the other.")
-    for group in spelled_two_ways(names):
+    for group in find_spelling_clashes(names):
         raise FewlabelError(
             f"The classes {' and '.join(map(repr, group))} differ in spelling alone. "
             "Spell them alike if they are one class, or else rename one."
@@ -93,7 +94,9 @@ def sort_classes(labels: Iterable[Label]) -> list[Label]:
 
 
 def make_no_labels_error(images: int) -> FewlabelError:
+    """Make the error for images of which none has a label."""
     return FewlabelError(
-        f"Found {format_count(images, 'image')}, but no labels. Give the folder that holds a folder "
-        "for each class, or a table with the columns path and label."
+        f"Found {format_count(images, 'image')}, but no labels. Give the folder that holds a "
+        "folder for each class, or a table with the columns path and label. If the labels are in "
+        'file names, as in cat.1.jpg, add --label-pattern "^([a-z]+)" (in Python, label_pattern=).'
     )

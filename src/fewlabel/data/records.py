@@ -1,127 +1,156 @@
-"""From the rows of any kind of table to images with labels."""
+"""Turn the rows of any kind of table into images with labels, groups and splits."""
 
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
 from fewlabel.config import Reading
-from fewlabel.data.arrays import image_source, label_of
-from fewlabel.data.images import Entry, Label, class_name, spelled_two_ways
-from fewlabel.data.listing import ARCHIVE_SUFFIXES
-from fewlabel.data.splits import split_name
+from fewlabel.data.arrays import make_source
+from fewlabel.data.columns import Columns, find_columns
+from fewlabel.data.images import Entry, Label, find_spelling_clashes, normalise_name
+from fewlabel.data.labels import convert_label
+from fewlabel.data.matching import Matcher, count_shared_parts
+from fewlabel.data.splits import (
+    Kind,
+    Split,
+    find_deciding_folder,
+    find_split_folders,
+    parse_split,
+)
 from fewlabel.errors import FewlabelError, format_list
 
-# Headers, without capitals, spaces or punctuation. fewlabel's own comes first, and wins.
-_HEADERS = {
-    "path": (
-        *("path", "file", "filename", "filepath", "fname", "image", "img"),
-        *("imagepath", "imagefile", "imagename", "imagefilename", "imgpath"),
-    ),
-    "label": ("label", "labels", "class", "classname", "category", "target"),
-    "group": tuple(
-        name + ending
-        for name in ("group", "patient", "subject", "slide", "batch")
-        for ending in ("", "id")
-    ),
-}
-_SPLIT_HEADERS = ("split", "set", "subset")
 _SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
-
-
-def candidates(header: Sequence[str], role: str, reading: Reading) -> list[int]:
-    """The columns that could be meant as the `role`: path, label or group."""
-    chosen = getattr(reading, f"{role}_column")
-    keys, wanted = [_key(cell) for cell in header], (_key(chosen),) if chosen else _HEADERS[role]
-    if chosen in header:
-        return [header.index(chosen)]
-    if wanted[0] in keys:
-        wanted = wanted[:1]
-    return [column for name in wanted for column, key in enumerate(keys) if key == name]
+_NAME_THE_FOLDER = "Name the images' folder with --image-folder DIR (in Python, image_folder=)."
 
 
 @dataclass(frozen=True)
 class Records:
-    """`rows` are by the numbers that the user sees, and relative paths start from `folder`.
+    """A table, which messages call `name`. `rows` go by the numbers that the user sees.
 
-    An image's cell holds a path, or the image itself. Messages call the table `name`.
+    An image's cell holds a path, or the image itself. Relative paths start from `folder`, or from
+    the current folder if that is None.
     """
 
     name: str
-    folder: Path
+    folder: Path | None
     header: Sequence[str]
     rows: Mapping[int, Sequence[Any]]
 
-    def entries(self, reading: Reading, *, labeled: bool) -> list[Entry]:
-        """The images. Their labels and groups are read only if `labeled`."""
-        alone = len(self.header) == 1 and not reading.path_column
-        path_column = 0 if alone else self._column("path", reading)
-        label_column = group_column = None
+    def make_columns(self, reading: Reading) -> Columns:
+        """Arrange the cells by column."""
+        cells = [[row[at] for row in self.rows.values()] for at in range(len(self.header))]
+        return Columns(self.name, self.header, cells, reading)
+
+    def make_entries(
+        self, reading: Reading, *, labeled: bool, matcher: Matcher | None = None
+    ) -> list[Entry]:
+        """Make an entry for each row with an image. Labels are read only if `labeled`."""
+        columns = self.make_columns(reading)
+        path = columns.pick_path()
+        one_hot, named = columns.find_one_hot(path), find_columns(self.header, "label", reading)
+        labels: list[Label | None] = [None] * len(self.rows)
+        if labeled and one_hot:
+            labels = self._read_one_hot(columns, one_hot)
+        elif labeled and (named or not reading.label_pattern):
+            labels = _read_values(columns.cells[columns.pick_label()])
+        taken = [path, *one_hot, *named]
+        group = columns.pick_group(taken, required=labeled)
+        groups = [None] * len(labels) if group is None else _read_values(columns.cells[group])
         if labeled:
-            label_column = self._column("label", reading)
-            # Of several, the first is the widest, as a patient is beside a slide.
-            groups = [c for c in candidates(self.header, "group", reading) if c != label_column]
-            group_column = self._column("group", reading) if reading.group_column else None
-            group_column = next(iter(groups), group_column)
+            columns.require_split()
+        splits = self._read_splits(columns, taken, labels)
 
-        splits = (c for c, name in enumerate(self.header) if _key(name) in _SPLIT_HEADERS)
-        split_column = next((c for c in splits if c != label_column), None)
-
-        entries: dict[int, Entry] = {}
-        for number, row in self.rows.items():
-            label, group = (_value(row, column) for column in (label_column, group_column))
-            about = (label, group, split_name(str(_value(row, split_column) or "")))
-            image = row[path_column]
-            if isinstance(image, Mapping):  # as the Hugging Face hub stores an image
-                image = image.get("bytes") or image.get("path")
-            if _is_blank(image):
-                if label is not None:
-                    raise FewlabelError(
-                        f"{self.name}, row {number}: the label {label!r} has no path."
-                    )
-            elif isinstance(image, str | os.PathLike | int):
-                path = str(_file_named(self.folder, str(image)))
-                entries[number] = Entry(path, path, *about)
-            else:
-                entries[number] = Entry(image_source(image), f"{self.name}[{number}]", *about)
+        entries = self._find_images(columns.cells[path], splits, matcher or self._match(reading))
+        for number, *about in zip(self.rows, labels, groups, splits, strict=True):
+            if entry := entries.get(number):
+                entry.label, entry.group, entry.split = about  # type: ignore[assignment]
+            elif about[0] is not None:
+                raise FewlabelError(
+                    f"{self.name}, row {number}: the label {about[0]!r} has no path."
+                )
         if not entries:
             raise FewlabelError(f"{self.name} lists no images below its header.")
-        self._check_files(entries)
+        if not any(splits) and reading.split_column != "none":
+            _mark_split_folders([*entries.values()])
         self._check_labels(entries)
         return list(entries.values())
 
-    def _column(self, role: str, reading: Reading) -> int:
-        columns = candidates(self.header, role, reading)
-        if len(columns) == 1:
-            return columns[0]
-        if columns:
-            problem = (
-                f"{' and '.join(repr(self.header[c]) for c in columns)} could each be the {role}"
-            )
-        else:
-            wanted = getattr(reading, f"{role}_column")
-            problem = f"none of the columns ({format_list(self.header, most=10)}) is "
-            problem += repr(wanted) if wanted else f"the {role}"
-        raise FewlabelError(
-            f"{self.name}: {problem}. Pick one with --{role}-column NAME "
-            f"(in Python, {role}_column=)."
+    def _match(self, reading: Reading) -> Matcher:
+        folder = Path(reading.image_folder).expanduser() if reading.image_folder else self.folder
+        if reading.image_folder and folder and not folder.exists():
+            raise FewlabelError(f"No such folder: {folder}. Check --image-folder.")
+        return Matcher(
+            folder or Path(), search=folder is not None, channel_pattern=reading.channel_pattern
         )
 
-    def _check_files(self, entries: dict[int, Entry]) -> None:
-        missing = [
-            f"row {number} ({entry.name!r})"
-            for number, entry in entries.items()
-            if isinstance(entry.source, str) and not holding_file(entry.name)
-        ]
+    def _read_one_hot(self, columns: Columns, one_hot: Sequence[int]) -> list[Label | None]:
+        labels: list[Label | None] = []
+        names = [normalise_name(self.header[column]) for column in one_hot]
+        for number, *flags in zip(self.rows, *map(columns.read_flags, one_hot), strict=True):
+            marked = [name for name, flag in zip(names, flags, strict=True) if flag]
+            if marked[1:]:
+                raise FewlabelError(
+                    f"{self.name}, row {number}: {' and '.join(marked)} are each marked, but an "
+                    "image has one class. Keep one, or name a column with --label-column."
+                )
+            # Roboflow exports images without a class under the heading Unlabeled.
+            labels.append(marked[0] if marked and marked[0].lower() != "unlabeled" else None)
+        return labels
+
+    def _read_splits(
+        self, columns: Columns, taken: Sequence[int], labels: Sequence[Label | None]
+    ) -> list[Split | None]:
+        """Read each row's split. Where several columns tell of it, any one can hold a row out."""
+        splits: list[Split | None] = [None] * len(labels)
+        for column, kinds in columns.read_splits(taken).items():
+            # Where some rows say `train`, a labeled row that says nothing is not known to be one.
+            blank: Kind = "unknown" if "train" in kinds else "train"
+            for row, (kind, cell) in enumerate(zip(kinds, columns.cells[column], strict=True)):
+                earlier = splits[row]
+                if (kind or labels[row] is not None) and (not earlier or earlier.kind == "train"):
+                    value = "empty" if cell in (None, "") else cell
+                    place = f"the rows of {self.name} whose {self.header[column]} is {value}"
+                    splits[row] = Split(kind or blank, place)
+        return splits
+
+    def _find_images(
+        self, cells: Sequence[Any], splits: Sequence[Split | None], matcher: Matcher
+    ) -> dict[int, Entry]:
+        entries: dict[int, Entry] = {}
+        missing: list[str] = []
+        spellings: dict[str, tuple[int, str]] = {}
+        own_split = parse_split(Path(self.name).stem)
+        for number, cell, split in zip(self.rows, cells, splits, strict=True):
+            image = cell.get("bytes") or cell.get("path") if isinstance(cell, Mapping) else cell
+            if not isinstance(image, str | os.PathLike | Real | None):
+                entries[number] = Entry(make_source(image), f"{self.name}[{number}]")
+            elif name := "" if image is None else str(image).strip():
+                hint = split or own_split
+                found = matcher.find(name, hint.kind if hint else None)
+                if found[1:]:
+                    raise FewlabelError(
+                        f"{self.name}, row {number}: {name!r} could be "
+                        f"{format_list((e.name for e in found), separator=' or ')}. "
+                        f"{_NAME_THE_FOLDER}"
+                    )
+                if not found:
+                    missing.append(f"row {number} ({name!r})")
+                    continue
+                entries[number] = found[0]
+                first, other = spellings.setdefault(found[0].name, (number, name))
+                if _have_different_folders(name, other):
+                    missing.append(f"row {first} ({other!r}) or row {number} ({name!r})")
         if missing:
             raise FewlabelError(
-                f"{self.name} lists files that do not exist: {format_list(missing)}. "
-                f"Paths are absolute, or relative to {self.folder.absolute()}."
+                f"{self.name} lists files that do not exist: {format_list(missing)}. Paths are "
+                f"absolute, or relative to {matcher.folder.absolute()}. {_NAME_THE_FOLDER}"
             )
+        return entries
 
     def _check_labels(self, entries: dict[int, Entry]) -> None:
         first_rows: dict[Label, int] = {}
@@ -140,47 +169,53 @@ class Records:
                 first_rows.setdefault(entry.label, number)
                 labels_of[os.path.normpath(entry.name)].setdefault(entry.label, number)
 
-        def listed(labels: Iterable[Label], rows: dict[Label, int]) -> str:
+        def format_rows(labels: Iterable[Label], rows: dict[Label, int]) -> str:
             return " and ".join(f"{label!r} (row {rows[label]})" for label in labels)
 
         for name, rows in labels_of.items():
             if len(rows) > 1:
                 raise FewlabelError(
-                    f"{self.name} gives {name} the labels {listed(rows, rows)}. Keep one."
+                    f"{self.name} gives {name} the labels {format_rows(rows, rows)}. Keep one."
                 )
-        for group in spelled_two_ways(label for label in first_rows if isinstance(label, str)):
+        for group in find_spelling_clashes(x for x in first_rows if isinstance(x, str)):
             raise FewlabelError(
-                f"{self.name}: {listed(group, first_rows)} differ in spelling alone. "
+                f"{self.name}: {format_rows(group, first_rows)} differ in spelling alone. "
                 "Spell them alike if they are one class, or else rename one."
             )
 
 
-def holding_file(name: str) -> str | None:
-    """The file that an image's name leads to: itself, or that of `a.npy[3]` or `a.zip/3.png`."""
-    is_file = os.path.isfile  # Path.is_file raises on overlong names
-    if is_file(name):
-        return name
-    archives = [str(up) for up in Path(name).parents if up.name.lower().endswith(ARCHIVE_SUFFIXES)]
-    return next(filter(is_file, [re.sub(r"\[\d+\]$", "", name), *archives]), None)
+def _read_values(cells: Sequence[Any]) -> list[Label | None]:
+    """Read labels or groups alike from every format: as whole numbers if all are, else as text."""
+    values = [convert_label(str(x) if hasattr(x, "isoformat") else _unwrap(x)) for x in cells]
+    values = [int(x) if isinstance(x, float) and x.is_integer() else x for x in values]
+    if all(isinstance(value, int | None) for value in values):
+        return values
+    # pandas writes whole numbers as 1.0 when their column has an empty cell or a fraction.
+    return [None if x is None else re.sub(r"^(-?\d+)\.0$", r"\1", str(x)) for x in values]
 
 
-def _key(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell).casefold()
+def _unwrap(cell: Any) -> Any:
+    """Take the label out of a list of one, as labelling tools export it."""
+    return next(iter(cell), None) if isinstance(cell, list) and len(cell) < 2 else cell
 
 
-def _value(row: Sequence[Any], column: int | None) -> Label | None:
-    cell = None if column is None else row[column]
-    return label_of(class_name(cell) if isinstance(cell, str) else cell)
+def _have_different_folders(one: str, other: str) -> bool:
+    """Tell whether two names, such as `a/1.png` and `b/1.png`, cannot mean one file."""
+    if one == other:
+        return False
+    folders = [re.split(r"[\\/]+", normalise_name(x).casefold())[-2:-1] for x in (one, other)]
+    return folders[0] != folders[1] and all(each and each[0].strip(".") for each in folders)
 
 
-def _is_blank(cell: object) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell)
-
-
-def _file_named(folder: Path, name: str) -> Path:
-    """A table made on another system may use backslashes, or spell accents as separate letters."""
-    name = name.replace("\\", "/")
-    spellings = (
-        [] if name.isascii() else [name, *(normalize(form, name) for form in ("NFC", "NFD"))]
-    )
-    return next(filter(os.path.exists, (folder / each for each in spellings)), folder / name)
+def _mark_split_folders(entries: Sequence[Entry]) -> None:
+    """Take the splits from the paths, where some lead through `train/` and others `test/`."""
+    paths = [os.path.dirname(entry.name) for entry in entries]  # noqa: PTH120 (Path is slow)
+    folders = {path: Path(path).parts for path in set(paths)}
+    top = count_shared_parts(folders.values())
+    kinds = find_split_folders(parts[top:] for parts in folders.values())
+    if "train" not in kinds.values():
+        return
+    for entry, path in zip(entries, paths, strict=True):
+        found = find_deciding_folder(folders[path][top:], kinds)
+        if found and found[-1] != entry.label:
+            entry.split = Split(kinds[found], str(Path(*folders[path][:top], *found)))

@@ -1,7 +1,7 @@
-"""Turn whatever the user passes as images into one list."""
+"""Turn whatever the user passes as images into one list of entries."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,17 +9,44 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from fewlabel.config import DEFAULT_READING, Reading
-from fewlabel.data.arrays import ARRAY_SUFFIXES, images_of, read_array_file, with_values
-from fewlabel.data.folders import classes_in, images_in, shards_in
-from fewlabel.data.frames import example, read_dataset, read_frame, read_parquet
-from fewlabel.data.images import Entry, Source
-from fewlabel.data.listing import ARCHIVE_SUFFIXES, IMAGE_SUFFIXES, list_files
-from fewlabel.data.records import holding_file
-from fewlabel.data.splits import TEST, VALIDATION, Purpose, for_scoring
-from fewlabel.data.tables import TABLE_SUFFIXES, read_table
+from fewlabel.config import DEFAULT_READING, ModelReading, Reading
+from fewlabel.data.arrays import ARRAY_SUFFIXES, read_array_file, split_array
+from fewlabel.data.channels import join_channels, refuse_loose_channels
+from fewlabel.data.copies import drop_repeats
+from fewlabel.data.folder_tables import apply_tables, check_unused_tables, read_folder_tables
+from fewlabel.data.folders import Layout
+from fewlabel.data.frames import read_dataset, read_frame, read_item, read_parquet, read_shards
+from fewlabel.data.holdout import is_held_out, select_for_scoring, select_for_training
+from fewlabel.data.images import Entry, Source, normalise_name
+from fewlabel.data.labels import (
+    assign_from_names,
+    assign_values,
+    clear_missing_labels,
+    count_values,
+    unify_labels,
+)
+from fewlabel.data.listing import (
+    ARCHIVE_SUFFIXES,
+    IMAGE_SUFFIXES,
+    TABLE_SUFFIXES,
+    Listing,
+    list_files,
+)
+from fewlabel.data.masks import find_masks
+from fewlabel.data.matching import Speller, find_holding_file
+from fewlabel.data.splits import Purpose, Split, means_unlabeled
+from fewlabel.data.tables import read_table
 from fewlabel.errors import FewlabelError, format_count, format_list
-from fewlabel.progress import QUIET, Reporter
+from fewlabel.progress import SILENT, Reporter
+
+__all__ = [
+    "Images",
+    "drop_repeats",
+    "find_candidates",
+    "find_images",
+    "find_labeled",
+    "find_training_data",
+]
 
 # A path (image, folder, archive, table, array file), an array, a PIL image, a list of these,
 # a pandas table or a PyTorch dataset.
@@ -32,8 +59,9 @@ def find_images(
     purpose: Purpose | None = None,
     reading: Reading = DEFAULT_READING,
 ) -> list[Entry]:
-    """The images, without labels."""
-    return _Search(reporter, purpose, reading, labeled=False).find(images)
+    """Find the images, without labels. With no `purpose`, those of every split."""
+    entries = _Search(reporter, reading, labeled=False, splits=bool(purpose)).find(images)
+    return _select(entries, purpose, reporter) if purpose else entries
 
 
 def find_labeled(
@@ -43,10 +71,8 @@ def find_labeled(
     reporter: Reporter,
     reading: Reading = DEFAULT_READING,
 ) -> list[Entry]:
-    """The images with `labels`, or if that is None, with those of their folders or tables."""
-    if labels is not None:
-        return with_values(find_images(images, reporter, None, reading), "label", labels)
-    return _Search(reporter, purpose, reading, labeled=True).find(images)
+    """Find the images with `labels`, or if that is None, with those of their folders or tables."""
+    return _select(_find_all_labeled(images, labels, reporter, reading), purpose, reporter)
 
 
 def find_training_data(
@@ -57,64 +83,73 @@ def find_training_data(
     reading: Reading = DEFAULT_READING,
     groups: Any = None,
 ) -> list[Entry]:
-    """The labeled images, and then the `unlabeled` ones, if that is not None."""
-    entries = find_labeled(images, labels, "train", reporter, reading)
+    """Find the labeled images, and then the `unlabeled` ones, without any that either holds out."""
+    entries = _find_all_labeled(images, labels, reporter, reading)
     if groups is not None:
-        entries = with_values(entries, "group", groups)
-    if unlabeled is not None:
-        entries += find_images(unlabeled, reporter, "train", reading)
+        training = [entry for entry in entries if not is_held_out(entry)]
+        assign_values(
+            training if count_values(groups) == len(training) else entries, "group", groups
+        )
+    extra = [] if unlabeled is None else _Search(reporter, reading, labeled=False).find(unlabeled)
+    entries, extra = select_for_training(entries, extra, reporter)
+    return entries + extra
+
+
+def find_candidates(
+    images: Images, labeled: Images, reporter: Reporter, reading: Reading = DEFAULT_READING
+) -> tuple[dict[Entry, int], list[Entry]]:
+    """Find the images that may be labeled next, each with its place, and the `labeled` ones."""
+    entries = _Search(reporter, reading, labeled=False).find(images)
+    known = [] if labeled is None else _find_all_labeled(labeled, None, reporter, reading)
+    places = {entry: place for place, entry in enumerate(entries)}
+    entries, known = select_for_training(entries, known, reporter)
+    return {entry: places[entry] for entry in entries}, known
+
+
+def _select(entries: list[Entry], purpose: Purpose, reporter: Reporter) -> list[Entry]:
+    if purpose == "train":
+        return select_for_training(entries, [], reporter)[0]
+    return select_for_scoring(entries, reporter)
+
+
+def _find_all_labeled(
+    images: Images, labels: Any, reporter: Reporter, reading: Reading
+) -> list[Entry]:
+    search = _Search(reporter, reading, labeled=labels is None, count=count_values(labels))
+    entries = search.find(images)
+    if labels is not None:
+        assign_values(entries, "label", labels)
+        clear_missing_labels(entries, reporter)
     return entries
-
-
-def drop_repeats(entries: list[Entry]) -> list[Entry]:
-    """Keep each file once, with its label if any mention of it has one."""
-    kept: dict[object, Entry] = {}
-    for entry in entries:
-        key = _identity(entry)
-        earlier = kept.setdefault(key, entry)
-        if earlier.label is None:
-            kept[key] = entry
-        elif entry.label not in (None, earlier.label):
-            raise FewlabelError(
-                f"{entry.name} has two labels, {earlier.label!r} and {entry.label!r}. Keep one."
-            )
-    return list(kept.values())
-
-
-def _identity(entry: Entry) -> object:
-    if isinstance(entry.source, bytes):
-        return entry.name, entry.source
-    try:
-        status = os.stat(entry.source) if isinstance(entry.source, str) else None
-    except OSError:
-        return entry  # the decoder names the fault
-    # Some network and removable drives number every file 0.
-    return (status.st_dev, status.st_ino or entry.name) if status else entry
 
 
 @dataclass(frozen=True)
 class _Search:
+    """Finds the images of all splits, and marks each one's split.
+
+    A folder's tables are read only if labels or `splits` matter. `count` is the number of labels
+    that were given apart from the images.
+    """
+
     reporter: Reporter
-    purpose: Purpose | None
     reading: Reading
     labeled: bool
+    splits: bool = True
+    count: int | None = None
 
     def find(self, images: Images) -> list[Entry]:
         if isinstance(images, str | os.PathLike | Image.Image):
             images = [images]
         if hasattr(images, "notna") and hasattr(images, "columns"):
-            entries = read_frame(images, self.reading, labeled=self.labeled)
+            entries = self._finish(
+                self._unpack(read_frame(images, self.reading, labeled=self.labeled))
+            )
         elif hasattr(images, "__array__") and np.asarray(images).dtype.kind not in "OU":
-            entries = images_of(np.asarray(images))
+            entries = split_array(np.asarray(images), count=self.count, bands=self._bands)
         elif _is_dataset(images):
-            entries = read_dataset(images, self.reading, labeled=self.labeled)
+            entries = self._finish(read_dataset(images, self.reading, labeled=self.labeled))
         elif hasattr(images, "__iter__") and not isinstance(images, Mapping | bytes):
-            entries = []
-            for index, item in enumerate(images):
-                if isinstance(item, str | os.PathLike):
-                    entries += self._at(Path(item).expanduser())
-                else:
-                    entries.append(example(item, index, self.reading, labeled=self.labeled))
+            entries = self._read_list(images)
         else:
             raise FewlabelError(
                 "Images are paths, arrays, PIL images, a pandas table or a PyTorch dataset, "
@@ -122,69 +157,141 @@ class _Search:
             )
         if not entries:
             raise FewlabelError("No images were given: the list or array is empty.")
-        return self._for_the_purpose(entries)
+        pattern = self.reading.channel_pattern
+        if pattern is None and self.count != len(entries):
+            refuse_loose_channels(entries)
+        elif pattern not in (None, "none"):
+            entries = join_channels(entries, pattern, self.reading.stack, self.reporter)
+        if self.labeled:
+            unify_labels(entries)
+        return entries
 
-    def _for_the_purpose(self, entries: list[Entry]) -> list[Entry]:
-        """Heed a table's column of splits."""
-        if self.purpose == "test":
-            return for_scoring(entries, lambda entry, names: entry.split in names) or entries
-        held_out = TEST + VALIDATION if self.purpose else ()
-        kept = [entry for entry in entries if entry.split not in held_out]
-        if len(kept) < len(entries):
-            self.reporter.warn(
-                f"Left out {format_count(len(entries) - len(kept), 'row')} whose split is test or "
-                "validation: those are never trained on."
-            )
-        return kept
+    @property
+    def _bands(self) -> int | None:
+        return self.reading.bands if isinstance(self.reading, ModelReading) else None
 
-    def _at(self, path: Path) -> list[Entry]:
+    def _read_list(self, items: Iterable[Any]) -> list[Entry]:
+        entries, single, speller = [], [], Speller()
+        for index, item in enumerate(items):
+            if not isinstance(item, str | os.PathLike):
+                single.append(read_item(item, index, self.reading, labeled=self.labeled))
+                entries.append(single[-1])
+                continue
+            path = speller.respell(Path(item).expanduser())
+            if not path.exists():
+                raise FewlabelError(f"No such file or folder: {path}. Check the path.")
+            if path.is_dir() or path.name.lower().endswith(ARCHIVE_SUFFIXES):
+                entries += self._read_folder(path)
+            elif path.suffix.lower() in IMAGE_SUFFIXES:
+                single.append(Entry(str(path), str(path)))
+                entries.append(single[-1])
+            else:
+                entries += self._finish(self._read_file(path), path.parent)
+        self._finish(single)
+        return entries
+
+    def _read_file(self, path: Path) -> list[Entry]:
         suffix = path.suffix.lower()
-        if not path.exists():
-            raise FewlabelError(f"No such file or folder: {path}. Check the path.")
-        if path.is_dir() or path.name.lower().endswith(ARCHIVE_SUFFIXES):
-            return self._inside(path)
         if suffix in TABLE_SUFFIXES:
-            return self._unpacked(read_table(path, self.reading, labeled=self.labeled))
+            return self._unpack(read_table(path, self.reading, labeled=self.labeled))
         if suffix == ".parquet":
-            return read_parquet(path, self.reading, labeled=self.labeled)
+            return self._unpack(read_parquet(path, self.reading, labeled=self.labeled))
         if suffix in ARRAY_SUFFIXES:
-            return read_array_file(path, labeled=self.labeled)
-        if suffix in IMAGE_SUFFIXES:
-            return [Entry(str(path), str(path))]
+            return read_array_file(path, labeled=self.labeled, count=self.count, bands=self._bands)
         raise FewlabelError(
-            f"{path} is not an image, a folder, an archive (zip, tar), a table (csv, tsv, xlsx, "
-            "parquet) or an array file (npy, npz). Save it as one of these."
+            f"{path} is not an image, a folder, an archive (zip, tar), a table (csv, tsv, txt, "
+            "xlsx, jsonl, parquet) or an array file (npy, npz). Save it as one of these."
         )
 
-    def _unpacked(self, entries: list[Entry]) -> list[Entry]:
+    def _unpack(self, entries: list[Entry]) -> list[Entry]:
         """Fetch the images that a table lists inside archives, array files and Parquet files."""
-        holders = {entry: holding_file(entry.name) for entry in entries}
+        holders = {e: find_holding_file(e.name) for e in entries if isinstance(e.source, str)}
         held: dict[str, Source] = {}
+        reading = replace(self.reading, channel_pattern="none", path_column=None)
         for holder in {file for entry, file in holders.items() if file and file != entry.name}:
             if not holder.lower().endswith(TABLE_SUFFIXES):
-                held |= {entry.name: entry.source for entry in find_images(holder, QUIET)}
-        return [replace(e, source=held[e.name]) if e.name in held else e for e in entries]
+                inside = find_images(holder, SILENT, None, reading)
+                held |= {normalise_name(entry.name): entry.source for entry in inside}
+        for entry in holders if held else ():
+            entry.source = held.get(normalise_name(entry.name), entry.source)
+        return entries
 
-    def _inside(self, root: Path) -> list[Entry]:
-        listing = list_files(root)
-        others = format_list("/".join(parts) for parts in listing.others)
-        if not listing.images:
-            if shards := shards_in(listing, self.purpose, self.reporter):
-                return [entry for shard in shards for entry in self._at(shard)]
+    def _read_folder(self, root: Path) -> list[Entry]:
+        listing = self._drop_masks(list_files(root))
+        if not listing.images and (
+            shards := read_shards(listing, self.reading, labeled=self.labeled)
+        ):
+            return self._finish(shards, root)
+        layout = Layout(listing)
+        found = layout.make_entries()
+        by_folders = self.labeled and not self.reading.label_pattern
+        classes = layout.find_classes() if by_folders else {}
+        if by_folders:
+            for parts, entry in found.items():
+                entry.label = classes.get(parts[:-1])
+        tables = (
+            read_folder_tables(listing, self.reading, labeled=by_folders) if self.splits else []
+        )
+        self._report_other_files(listing, {table.path for table in tables})
+        entries = (
+            self._unpack(apply_tables([*found.values()], tables)) if tables else [*found.values()]
+        )
+        if used := [table.path for table in tables if table.has_labels]:
+            self.reporter.say(f"Taking the labels from {format_list(used)}.")
+        elif by_folders:
+            check_unused_tables(entries, tables)
+            layout.check_classes(classes)
+            layout.report_classes(classes, self.reporter)
+            entries = [entry for parts, entry in found.items() if parts[:-1] in classes]
+        return self._finish(entries, root, listed=bool(used))
+
+    def _drop_masks(self, listing: Listing) -> Listing:
+        masks = find_masks(listing.images)
+        if not masks:
+            return listing
+        names = format_list("/".join(parts) for parts in listing.images if parts in masks)
+        count = format_count(len(masks), "mask")
+        self.reporter.warn(f"Left out {count} of other images in {listing.root}: {names}.")
+        return replace(listing, images={p: x for p, x in listing.images.items() if p not in masks})
+
+    def _report_other_files(self, listing: Listing, tables: set[Path]) -> None:
+        root, read = listing.root, {table.relative_to(listing.root).parts for table in tables}
+        others = ["/".join(parts) for parts in listing.others if parts not in read]
+        if not listing.images and not tables:
             raise FewlabelError(
-                f"No images in {root}{f', only {others}' if others else ''}. Looked at every depth "
-                f"for files that end in {', '.join(IMAGE_SUFFIXES)}."
+                f"No images in {root}{f', only {format_list(others)}' if others else ''}. Looked "
+                f"at every depth for files that end in {', '.join(IMAGE_SUFFIXES)}."
             )
         if others:
-            count = format_count(len(listing.others), "file")
-            self.reporter.say(f"Left out {count} in {root} with no image's ending: {others}.")
-        if self.labeled and self.purpose:
-            return classes_in(listing, self.purpose, self.reporter)
-        return images_in(listing, self.purpose, self.reporter)
+            self.reporter.say(
+                f"Left out {format_count(len(others), 'file')} in {root} with no image's ending: "
+                f"{format_list(others)}."
+            )
+
+    def _finish(
+        self, entries: list[Entry], root: Path = Path(), *, listed: bool = True
+    ) -> list[Entry]:
+        """Complete one source's entries. `listed` labels are from a table, and not folder names."""
+        label_pattern, group_pattern = self.reading.label_pattern, self.reading.group_pattern
+        if self.labeled and label_pattern and all(entry.label is None for entry in entries):
+            assign_from_names(entries, "label", label_pattern, root, self.reporter)
+            for entry in entries:
+                entry.label = None if means_unlabeled(str(entry.label)) else entry.label
+        elif self.labeled and listed:
+            clear_missing_labels(entries, self.reporter)
+        if self.splits and group_pattern:
+            assign_from_names(entries, "group", group_pattern, root, self.reporter)
+        # Beside a held-out split, the images of no split are the training split.
+        if any(is_held_out(e) and (e.label is not None or not self.labeled) for e in entries):
+            rest = Split("train", str(root))
+            for entry in entries:
+                if entry.split is None and (entry.label is not None or not self.labeled):
+                    entry.split = rest
+        return entries
 
 
 def _is_dataset(images: Images) -> bool:
-    """Whether it is taken by index, as PyTorch's are unless they can iterate themselves."""
+    """Tell whether it is taken by index, as PyTorch's are unless they can iterate themselves."""
     if isinstance(images, Sequence | Mapping) or hasattr(images, "__array__"):
         return False
     streams = any(kind.__name__ == "IterableDataset" for kind in type(images).__mro__)

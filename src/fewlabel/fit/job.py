@@ -195,6 +195,10 @@ class Job:
         hashes, labels, options = self.images.hashes, self.labels, self.options
         seen = self.start.seen if self.start else Seen()
         given = {"seed": options.seed, "minutes": options.minutes, "method": options.method}
+        given |= {
+            "label_pattern": options.label_pattern,
+            "channel_pattern": options.channel_pattern,
+        }
         settings = settings | {"options": options.export_user_choices()}
         model = Model(
             preprocessing=self.images.preprocessing,

@@ -8,7 +8,7 @@ from numbers import Real
 
 import numpy as np
 
-from fewlabel.data.images import Label, class_name, spelling_key
+from fewlabel.data.images import Label, spelling_key
 from fewlabel.errors import FewlabelError, format_list
 
 Thresholds = Mapping[Label, float]
@@ -33,7 +33,7 @@ def index_thresholds(thresholds: Thresholds | None, classes: Sequence[Label]) ->
     places = {spelling_key(class_name(str(label))): place for place, label in enumerate(classes)}
     found = {}
     for label, threshold in (thresholds or {}).items():
-        place = places.get(spelling_key(class_name(str(label))))
+        place = places.get(spelling_key(label))
         if place is None:
             raise FewlabelError(
                 f"The model has no class {label!r}. It has {format_list(classes, most=20)}."

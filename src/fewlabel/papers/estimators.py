@@ -14,7 +14,7 @@ from sklearn.base import (
 )
 from torch import nn
 
-from fewlabel.config import RunOptions
+from fewlabel.config import DEFAULT_READING, RunOptions
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.data.sources import Images, find_images, find_labeled
 from fewlabel.engine.budget import Budget
@@ -59,8 +59,9 @@ class _PaperEstimator(BaseEstimator):
 
     def _apply(self, module: nn.Module, X: Images) -> np.ndarray:
         reporter, device = Reporter(verbose=self.verbose), Hardware.choose(self.device).device
+        reading = DEFAULT_READING.adapt_to({}, self.preprocessing_.bands)
         return apply(
-            module, self.preprocessing_, find_images(X, reporter), device, reporter
+            module, self.preprocessing_, find_images(X, reporter, None, reading), device, reporter
         ).whole()
 
 
