@@ -46,6 +46,7 @@ def scored(data, y=None):
     [
         *[("split", "train", word) for word in ("dev", "Hold-out", "test1", "val2017", "x", "")],
         ("split", "", "test"),
+        ("split", "ｔｒａｉｎ", "test"),  # noqa: RUF001
         ("Partition", "Training", "not_train"),
         ("phase", "train", "eval"),
         ("Usage", "Training", "PublicTest"),
@@ -59,14 +60,12 @@ def test_a_split_column_is_heeded_on_every_way_in(header, train, held_out):
     frame.to_csv("labels.csv")
     archive = shutil.make_archive("../data", "zip")
     for data in (frame, "labels.csv", ".", archive, frame.to_dict("records")):
-        if held_out or not isinstance(data, list):  # a lone empty cell says nothing
-            assert trained(data) == sorted({*trained(data, unlabeled=NAMES)}) == NAMES[:2]
-            assert scored(data) == NAMES[2:]
+        assert trained(data) == sorted({*trained(data, unlabeled=NAMES)}) == NAMES[:2]
+        assert scored(data) == NAMES[2:]
         assert len(find_images(data, QUIET)) == 4
-        if held_out:
-            assert trained(data, [*"wxyz"]) == NAMES[:2]
-            assert scored(data, [*"wxyz"]) == NAMES[2:]
-            assert len(find_images(data, QUIET, "train")) == 2
+        assert trained(data, [*"wxyz"]) == NAMES[:2]
+        assert scored(data, [*"wxyz"]) == NAMES[2:]
+        assert len(find_images(data, QUIET, "train")) == 2
 
 
 def test_a_column_without_a_training_value_is_asked_about():

@@ -113,7 +113,7 @@ class Columns:
             return True
         values = {cell for cell in self.cells[column] if isinstance(cell, str)}
         if _LOOSE_SPLIT_HEADERS.search(_reduce(self.header[column])):
-            return any(map(parse_plain_split, values))
+            return any(parse_split_value(value) not in (None, "unknown") for value in values)
         kinds = {parse_plain_split(value) for value in values} if len(values) < 10 else set()
         return "train" in kinds and bool(kinds & {"test", "validation"})
 

@@ -34,6 +34,14 @@ def read_frame(frame: Any, reading: Reading, *, labeled: bool) -> list[Entry]:
     )
 
 
+def read_dicts(
+    rows: Sequence[Mapping[Any, Any]], reading: Reading, *, labeled: bool
+) -> list[Entry]:
+    """Read a list of dicts as one table."""
+    records = Records.from_dicts("images", None, dict(enumerate(rows)))
+    return records.make_entries(reading, labeled=labeled)
+
+
 def read_shards(listing: Listing, reading: Reading, *, labeled: bool) -> list[Entry]:
     """Read a folder's Parquet files as one table. A name such as `x-test.parquet` is a split."""
     entries = []
@@ -86,9 +94,11 @@ def read_parquet(
 def read_dataset(dataset: Any, reading: Reading, *, labeled: bool) -> list[Entry]:
     """Read a dataset with a length. Its images are fetched when decoded, so never all held."""
     entries, names = [], _find_class_names(dataset, reading)
+    features = getattr(dataset, "features", None)
+    has_splits = isinstance(features, Mapping) and find_columns([*features], "split", reading)
     for index in range(len(dataset)):
         entry = Entry(b"", "")
-        if labeled or hasattr(dataset, "features"):  # the hub's rows may name their splits
+        if labeled or has_splits:
             with suppress(OSError):  # a bad file, which the decoder will name
                 entry = read_item(dataset[index], index, reading, labeled=labeled)
         label = names.get(entry.label) if names and isinstance(entry.label, int) else entry.label
@@ -115,7 +125,7 @@ def _find_class_names(dataset: Any, reading: Reading) -> dict[int, str]:
 def read_item(item: Any, index: int, reading: Reading, *, labeled: bool) -> Entry:
     """Read one item of a dataset or a list: an image, an image with its label, or a dict."""
     if isinstance(item, Mapping):
-        row = Records("images", None, [*map(str, item)], {index: [*item.values()]})
+        row = Records.from_dicts("images", None, {index: item})
         return row.make_entries(reading, labeled=labeled)[0]
     label = None
     if isinstance(item, tuple | list) and item and _is_image(item[0]) and not _is_planes(item):

@@ -32,8 +32,12 @@ def select_for_training(
             "split `train`, or give its folder alone. If a table's column is not about splits, "
             "add --split-column none (in Python, split_column=)."
         )
-    reporter.warn(
-        f"Left out {format_count(len(held_out), 'image')} in {places}: only the training split is "
+    # Beside a split named `train`, leaving out `test` is no surprise.
+    named = {entry.split.kind for entry in entries + held_out if entry.split and entry.split.place}
+    tell = reporter.say if "train" in named and "unknown" not in named else reporter.warn
+    count = len({(entry.name, entry.split) for entry in held_out})
+    tell(
+        f"Left out {format_count(count, 'image')} in {places}: only the training split is "
         "trained on. To train on another, rename it."
     )
     kept = [entry for entry in entries + extra if not is_held_out(entry)]

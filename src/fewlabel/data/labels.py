@@ -30,7 +30,7 @@ def convert_label(value: Any) -> Label | None:
         return None
     if not isinstance(value, Label):
         raise FewlabelError(f"A label or group is text or a number, not {value!r}.")
-    return None if math.isnan(value) else value
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 def count_values(values: Any) -> int | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from fewlabel.config import Reading
 from fewlabel.data.arrays import make_source
@@ -41,6 +41,15 @@ class Records:
     header: Sequence[str]
     rows: Mapping[int, Sequence[Any]]
 
+    @classmethod
+    def from_dicts(
+        cls, name: str, folder: Path | None, rows: Mapping[int, Mapping[Any, Any]]
+    ) -> Self:
+        """Make a table whose header has every key of any row."""
+        keys = [*dict.fromkeys(key for row in rows.values() for key in row)]
+        cells = {number: [row.get(key) for key in keys] for number, row in rows.items()}
+        return cls(name, folder, [*map(str, keys)], cells)
+
     def make_columns(self, reading: Reading) -> Columns:
         """Arrange the cells by column."""
         cells = [[row[at] for row in self.rows.values()] for at in range(len(self.header))]
@@ -63,16 +72,18 @@ class Records:
         groups = [None] * len(labels) if group is None else _read_values(columns.cells[group])
         if labeled:
             columns.require_split()
-        splits = self._read_splits(columns, taken, labels)
+        filled = [
+            any(row[at] not in (None, "") for at in (*named, *one_hot))
+            for row in self.rows.values()
+        ]
+        splits = self._read_splits(columns, taken, filled)
 
         entries = self._find_images(columns.cells[path], splits, matcher or self._match(reading))
-        for number, *about in zip(self.rows, labels, groups, splits, strict=True):
+        for number, label, name, split in zip(self.rows, labels, groups, splits, strict=True):
             if entry := entries.get(number):
-                entry.label, entry.group, entry.split = about  # type: ignore[assignment]
-            elif about[0] is not None:
-                raise FewlabelError(
-                    f"{self.name}, row {number}: the label {about[0]!r} has no path."
-                )
+                entry.label, entry.group, entry.split = label, name, split
+            elif label is not None:
+                raise FewlabelError(f"{self.name}, row {number}: the label {label!r} has no path.")
         if not entries:
             raise FewlabelError(f"{self.name} lists no images below its header.")
         if not any(splits) and reading.split_column != "none":
@@ -103,16 +114,16 @@ class Records:
         return labels
 
     def _read_splits(
-        self, columns: Columns, taken: Sequence[int], labels: Sequence[Label | None]
+        self, columns: Columns, taken: Sequence[int], has_label: Sequence[bool]
     ) -> list[Split | None]:
         """Read each row's split. Where several columns tell of it, any one can hold a row out."""
-        splits: list[Split | None] = [None] * len(labels)
+        splits: list[Split | None] = [None] * len(has_label)
         for column, kinds in columns.read_splits(taken).items():
             # Where some rows say `train`, a labeled row that says nothing is not known to be one.
             blank: Kind = "unknown" if "train" in kinds else "train"
             for row, (kind, cell) in enumerate(zip(kinds, columns.cells[column], strict=True)):
                 earlier = splits[row]
-                if (kind or labels[row] is not None) and (not earlier or earlier.kind == "train"):
+                if (kind or has_label[row]) and (not earlier or earlier.kind == "train"):
                     value = "empty" if cell in (None, "") else cell
                     place = f"the rows of {self.name} whose {self.header[column]} is {value}"
                     splits[row] = Split(kind or blank, place)

@@ -1,7 +1,7 @@
 """Turn whatever the user passes as images into one list of entries."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,14 @@ from fewlabel.data.channels import join_channels, refuse_loose_channels
 from fewlabel.data.copies import drop_repeats
 from fewlabel.data.folder_tables import apply_tables, check_unused_tables, read_folder_tables
 from fewlabel.data.folders import Layout
-from fewlabel.data.frames import read_dataset, read_frame, read_item, read_parquet, read_shards
+from fewlabel.data.frames import (
+    read_dataset,
+    read_dicts,
+    read_frame,
+    read_item,
+    read_parquet,
+    read_shards,
+)
 from fewlabel.data.holdout import is_held_out, select_for_scoring, select_for_training
 from fewlabel.data.images import Entry, Source, normalise_name
 from fewlabel.data.labels import (
@@ -149,7 +156,7 @@ class _Search:
         elif _is_dataset(images):
             entries = self._finish(read_dataset(images, self.reading, labeled=self.labeled))
         elif hasattr(images, "__iter__") and not isinstance(images, Mapping | bytes):
-            entries = self._read_list(images)
+            entries = self._read_list([*images])
         else:
             raise FewlabelError(
                 "Images are paths, arrays, PIL images, a pandas table or a PyTorch dataset, "
@@ -170,7 +177,9 @@ class _Search:
     def _bands(self) -> int | None:
         return self.reading.bands if isinstance(self.reading, ModelReading) else None
 
-    def _read_list(self, items: Iterable[Any]) -> list[Entry]:
+    def _read_list(self, items: list[Any]) -> list[Entry]:
+        if items and all(isinstance(item, Mapping) for item in items):
+            return self._finish(read_dicts(items, self.reading, labeled=self.labeled))
         entries, single, speller = [], [], Speller()
         for index, item in enumerate(items):
             if not isinstance(item, str | os.PathLike):
@@ -283,7 +292,7 @@ class _Search:
             assign_from_names(entries, "group", group_pattern, root, self.reporter)
         # Beside a held-out split, the images of no split are the training split.
         if any(is_held_out(e) and (e.label is not None or not self.labeled) for e in entries):
-            rest = Split("train", str(root))
+            rest = Split("train", "")
             for entry in entries:
                 if entry.split is None and (entry.label is not None or not self.labeled):
                     entry.split = rest

@@ -1,6 +1,7 @@
 """Recognise the names of training, validation and test splits."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,11 +12,8 @@ Kind = Literal["train", "validation", "test", "unknown"]
 Parts = tuple[str, ...]  # a path below some top folder
 _Tree = dict[str, "_Tree"]
 
-HELD_OUT: tuple[Kind, ...] = (
-    "test",
-    "validation",
-    "unknown",
-)  # `evaluate` takes the first there is
+# `evaluate` scores the first of these that there is.
+HELD_OUT: tuple[Kind, ...] = ("test", "validation", "unknown")
 
 _SPELLINGS: dict[Kind, str] = {
     "test": "test|tests|testing|holdout|heldout",
@@ -28,7 +26,10 @@ _UNLABELED = "unlabell?ed|(?:no|without)labels?|no[tn]labell?ed|unannotated"
 
 @dataclass(frozen=True, slots=True)
 class Split:
-    """The split that an image is in. `place` is the folder, rows or array that says so."""
+    """The split that an image is in. `place` is the folder, rows or array that says so.
+
+    It is empty for training images that are such only because others are held out.
+    """
 
     kind: Kind
     place: str
@@ -44,7 +45,7 @@ class SplitName:
 
 def split_words(name: str) -> list[str]:
     """Cut a name into its words, without numbers: `TestSet_2` has `Test` and `Set`."""
-    joined = re.sub(r"(?i)(h[oe]ld)[\W_]?out", r"\1out", name)
+    joined = re.sub(r"(?i)(h[oe]ld)[\W_]?out", r"\1out", unicodedata.normalize("NFKC", name))
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", joined))
 
 
@@ -120,8 +121,11 @@ def _classify_siblings(children: _Tree) -> dict[str, Kind]:
     def is_held_out(name: str) -> bool:
         rest, inside = named[name].rest, children[name].keys()
         if name.casefold() == "valid":
-            return len(named) > 1 and not any("valid" in other.casefold() for other in others)
-        if not rest or any(named[other].rest == rest for other in training):
+            if any("valid" in other.casefold() for other in others):
+                return False
+            if len(named) > 1:
+                return True
+        elif not rest or any(named[other].rest == rest for other in training):
             return True
         if inside and (inside <= set(others) or inside == children.get(rest, {}).keys()):
             return True  # it repeats the classes beside it, or those in its namesake
@@ -137,7 +141,7 @@ def _classify_siblings(children: _Tree) -> dict[str, Kind]:
         rest = named[name].rest
         if rest:
             is_paired = any(named[other].rest == rest for other in held_out)
-            is_alone = len(training) == 1 and not others
+            is_alone = len(named) == 1 and not others
             return is_paired or bool(children[name] and (held_out or is_alone))
         if children[name]:
             return bool(held_out) or not others or name.casefold() != "train"

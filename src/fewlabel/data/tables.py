@@ -131,7 +131,7 @@ def _score_header(rows: Sequence[Row], reading: Reading) -> tuple[float, int]:
             return best if best[0] > 1 else (1 + min(width, 9) / 10, start)
         path, label = (bool(find_columns(row, role, reading)) for role in ("path", "label"))
         has_ids = bool(find_id_columns(row)) and (len(row) > 1 or place == 0)
-        score = 4 * path + 2 * (has_ids and not path) + label
+        score: float = 4 * path + 2 * (has_ids and not path) + label
         if not score and place == 0 and len(row) in (1, 2) and len(rows) > 1:
             score = len(row) / 10 * all(re.fullmatch(r"\S*[\d/]\S*", x[0]) for x in rows[:5] if x)
         if score > best[0]:
@@ -220,6 +220,4 @@ def _load_json_lines(table: Path, text: str) -> Records:
                 raise FewlabelError(
                     f"{table}, row {number}: not a JSON object. Put one on each line."
                 ) from error
-    header = [*dict.fromkeys(key for row in objects.values() for key in row)]
-    rows = {number: [row.get(key) for key in header] for number, row in objects.items()}
-    return Records(str(table), table.parent, header, rows)
+    return Records.from_dicts(str(table), table.parent, objects)

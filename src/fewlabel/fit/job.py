@@ -194,7 +194,11 @@ class Job:
         """The finished model."""
         hashes, labels, options = self.images.hashes, self.labels, self.options
         seen = self.start.seen if self.start else Seen()
-        given = {"seed": options.seed, "minutes": options.minutes, "method": options.method}
+        given: dict[str, Any] = {
+            "seed": options.seed,
+            "minutes": options.minutes,
+            "method": options.method,
+        }
         given |= {
             "label_pattern": options.label_pattern,
             "channel_pattern": options.channel_pattern,
