@@ -171,7 +171,9 @@ def test_files_of_channels_are_joined_by_the_option_that_the_message_gives(tmp_p
     with pytest.raises(FewlabelError, match="--channel-pattern") as error:
         count(tmp_path)
     assert count(tmp_path, channel_pattern="none") == {"a": 2, "b": 2}
-    reading = Reading().adapt_to({"channel_pattern": str(error.value).split('"')[1]}, 2)
+    reading = Reading().adapt_to(
+        {"options": {"channel_pattern": str(error.value).split('"')[1]}}, 2
+    )
     entries = find_labeled(tmp_path, None, "train", QUIET, reading)
     assert [entry.label for entry in entries] == ["a", "b"]
     (alone,) = find_images(entries[1].name, QUIET, None, reading)

@@ -46,7 +46,7 @@ def test_fit_gives_the_clean_model_and_says_what_it_left_out(run, messy, model, 
     weights = [(folder / "weights.safetensors").read_bytes() for folder in (model, tmp_path / "m")]
     assert weights[0] == weights[1]
     before_training = err.split("Training on")[0]
-    for fact in ("down (8)", "0 unlabeled", "leaving out test", "scan.dcm", "99.jpg: not an image"):
+    for fact in ("down (8)", "0 unlabeled", "Left out 2 images", "scan.dcm", "99.jpg: not an image"):
         assert fact in before_training
 
 
@@ -86,7 +86,7 @@ def test_deep_stacks_of_many_bands_in_a_table_with_its_own_headers(run, tmp_path
     table.write_text("\n".join(lines))
     columns = ["--path-column", "Scan", "--label-column", "Type"]
     fit = ["fit", table, "--out", model, "--steps", 20]
-    assert "--path-column" in run(*fit)[0]
+    assert "--label-column" in run(*fit)[0]
     assert "3 along depth (Z); project it with --stack max" in run(*fit, *columns)[0]
     code, _, err = run(*fit, *columns, "--stack", "max", "--group-column", "Mouse")
     assert code == 0

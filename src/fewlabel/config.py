@@ -116,7 +116,7 @@ class Reading:
         """Read images for a model as its own were read, unless an option here says otherwise."""
         given = {member.name: getattr(self, member.name) for member in fields(Reading)}
         for name in ("label_pattern", "channel_pattern"):
-            given[name] = given[name] or settings.get(name)
+            given[name] = given[name] or settings.get("options", {}).get(name)
         if given["label_pattern"] == "none":
             given["label_pattern"] = None
         return ModelReading(**given, bands=bands)

@@ -60,19 +60,6 @@ def load_table(table: Path, reading: Reading, content: bytes | None = None) -> R
     return Records(str(table), table.parent, header, records)
 
 
-def check_replaceable(table: Path, *, predictions: bool) -> None:
-    """Refuse to write over a table with labels, unless they are `predictions` of fewlabel's."""
-    try:
-        records = load_table(table, DEFAULT_READING)
-    except FewlabelError:
-        return
-    if predictions and "confidence" in records.header:
-        return
-    columns = find_columns(records.header, "label", DEFAULT_READING)
-    if any(row[column] for row in records.rows.values() for column in columns):
-        raise FewlabelError(f"{table} holds labels, so it is never replaced. Choose another name.")
-
-
 def write_table(table: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Write a CSV file that Excel opens with the right letters, and with no cell as a formula."""
     text = io.StringIO()

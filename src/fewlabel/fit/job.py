@@ -194,15 +194,7 @@ class Job:
         """The finished model."""
         hashes, labels, options = self.images.hashes, self.labels, self.options
         seen = self.start.seen if self.start else Seen()
-        given: dict[str, Any] = {
-            "seed": options.seed,
-            "minutes": options.minutes,
-            "method": options.method,
-        }
-        given |= {
-            "label_pattern": options.label_pattern,
-            "channel_pattern": options.channel_pattern,
-        }
+        given = {"seed": options.seed, "minutes": options.minutes, "method": options.method}
         settings = settings | {"options": options.export_user_choices()}
         model = Model(
             preprocessing=self.images.preprocessing,

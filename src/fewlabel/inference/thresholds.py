@@ -30,7 +30,7 @@ class OperatingPoint:
 
 def index_thresholds(thresholds: Thresholds | None, classes: Sequence[Label]) -> dict[int, float]:
     """Check the thresholds, and key them by the indices of their classes."""
-    places = {spelling_key(class_name(str(label))): place for place, label in enumerate(classes)}
+    places = {spelling_key(label): place for place, label in enumerate(classes)}
     found = {}
     for label, threshold in (thresholds or {}).items():
         place = places.get(spelling_key(label))
