@@ -64,7 +64,7 @@ def test_the_seed_decides_the_model(method):
     assert not np.array_equal(first.transform(X), other.transform(X))
 
 
-@pytest.mark.parametrize("labels", [[10, -1], [True, False], [0.5, 2.0], ["007", "NA"]])
+@pytest.mark.parametrize("labels", [[10, -2], [1, -1], [True, False], [0.0, 2.0], ["007", "NA"]])
 def test_predictions_keep_the_type_of_y_also_after_saving(labels, tmp_path):
     y = np.repeat(labels, 12)
     quick().fit(X, y).save(tmp_path)

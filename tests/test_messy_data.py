@@ -46,7 +46,13 @@ def test_fit_gives_the_clean_model_and_says_what_it_left_out(run, messy, model, 
     weights = [(folder / "weights.safetensors").read_bytes() for folder in (model, tmp_path / "m")]
     assert weights[0] == weights[1]
     before_training = err.split("Training on")[0]
-    for fact in ("down (8)", "0 unlabeled", "Left out 2 images", "scan.dcm", "99.jpg: not an image"):
+    for fact in (
+        "down (8)",
+        "0 unlabeled",
+        "Left out 2 images",
+        "scan.dcm",
+        "99.jpg: not an image",
+    ):
         assert fact in before_training
 
 

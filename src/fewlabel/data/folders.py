@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from fewlabel.data.images import Entry, normalise_name
-from fewlabel.data.listing import Listing
+from fewlabel.data.listing import IMAGE_SUFFIXES, Listing
 from fewlabel.data.splits import (
     Kind,
     Parts,
@@ -15,7 +15,7 @@ from fewlabel.data.splits import (
     means_unlabeled,
     parse_split,
 )
-from fewlabel.errors import FewlabelError, format_list
+from fewlabel.errors import FewlabelError, format_count, format_list
 from fewlabel.progress import Reporter
 
 TOP_FOLDERS_AS_CLASSES = '--label-pattern "^([^/]+)/" (in Python, label_pattern=)'
@@ -120,6 +120,22 @@ class Layout:
             name = parse_split(folder[-1])
             return (*rest, name.rest) if name and name.rest else rest
         return rest
+
+
+def report_other_files(listing: Listing, tables: set[Path], reporter: Reporter) -> None:
+    """Name the files that are neither images nor `tables`. Stop if there is nothing else."""
+    root, read = listing.root, {table.relative_to(listing.root).parts for table in tables}
+    others = ["/".join(parts) for parts in listing.others if parts not in read]
+    if not listing.images and not tables:
+        raise FewlabelError(
+            f"No images in {root}{f', only {format_list(others)}' if others else ''}. Looked "
+            f"at every depth for files that end in {', '.join(IMAGE_SUFFIXES)}."
+        )
+    if others:
+        reporter.say(
+            f"Left out {format_count(len(others), 'file')} in {root} with no image's ending: "
+            f"{format_list(others)}."
+        )
 
 
 def _find_stems(parent: Parts, splits: Mapping[Parts, Kind]) -> set[str]:

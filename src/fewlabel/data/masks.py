@@ -3,12 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from fewlabel.data.decode import decode
+from fewlabel.data.listing import Listing
 from fewlabel.data.splits import Parts
-from fewlabel.errors import FewlabelError
+from fewlabel.errors import FewlabelError, format_count, format_list
+from fewlabel.progress import Reporter
 
 _WORDS = "masks?|gt|ground[-_ ]?truths?|seg|segmentations?|labels?|annotations?"
 _AFFIX = re.compile(rf"^(?:{_WORDS})[-_. ]|[-_. ]?(?:cp_)?(?:{_WORDS})(?:[-_]?\d{{1,2}})?$")
@@ -20,6 +23,17 @@ _PAIRS_SAMPLED = 5
 _FEW_VALUES, _LEAST_SHARE = 8, 0.85
 
 Images = Mapping[Parts, str | bytes]
+
+
+def drop_masks(listing: Listing, reporter: Reporter) -> Listing:
+    """Remove the masks from a listing, and name them."""
+    masks = find_masks(listing.images)
+    if not masks:
+        return listing
+    names = format_list("/".join(parts) for parts in listing.images if parts in masks)
+    count = format_count(len(masks), "mask")
+    reporter.warn(f"Left out {count} of other images in {listing.root}: {names}.")
+    return replace(listing, images={p: x for p, x in listing.images.items() if p not in masks})
 
 
 def find_masks(images: Images) -> set[Parts]:

@@ -14,7 +14,7 @@ from fewlabel.data.arrays import ARRAY_SUFFIXES, read_array_file, split_array
 from fewlabel.data.channels import join_channels, refuse_loose_channels
 from fewlabel.data.copies import drop_repeats
 from fewlabel.data.folder_tables import apply_tables, check_unused_tables, read_folder_tables
-from fewlabel.data.folders import Layout
+from fewlabel.data.folders import Layout, report_other_files
 from fewlabel.data.frames import (
     read_dataset,
     read_dicts,
@@ -36,14 +36,13 @@ from fewlabel.data.listing import (
     ARCHIVE_SUFFIXES,
     IMAGE_SUFFIXES,
     TABLE_SUFFIXES,
-    Listing,
     list_files,
 )
-from fewlabel.data.masks import find_masks
+from fewlabel.data.masks import drop_masks
 from fewlabel.data.matching import Speller, find_holding_file
 from fewlabel.data.splits import Purpose, Split, means_unlabeled
 from fewlabel.data.tables import read_table
-from fewlabel.errors import FewlabelError, format_count, format_list
+from fewlabel.errors import FewlabelError, format_list
 from fewlabel.progress import SILENT, Reporter
 
 __all__ = [
@@ -226,7 +225,7 @@ class _Search:
         return entries
 
     def _read_folder(self, root: Path) -> list[Entry]:
-        listing = self._drop_masks(list_files(root))
+        listing = drop_masks(list_files(root), self.reporter)
         if not listing.images and (
             shards := read_shards(listing, self.reading, labeled=self.labeled)
         ):
@@ -241,7 +240,7 @@ class _Search:
         tables = (
             read_folder_tables(listing, self.reading, labeled=by_folders) if self.splits else []
         )
-        self._report_other_files(listing, {table.path for table in tables})
+        report_other_files(listing, {table.path for table in tables}, self.reporter)
         entries = (
             self._unpack(apply_tables([*found.values()], tables)) if tables else [*found.values()]
         )
@@ -253,29 +252,6 @@ class _Search:
             layout.report_classes(classes, self.reporter)
             entries = [entry for parts, entry in found.items() if parts[:-1] in classes]
         return self._finish(entries, root, listed=bool(used))
-
-    def _drop_masks(self, listing: Listing) -> Listing:
-        masks = find_masks(listing.images)
-        if not masks:
-            return listing
-        names = format_list("/".join(parts) for parts in listing.images if parts in masks)
-        count = format_count(len(masks), "mask")
-        self.reporter.warn(f"Left out {count} of other images in {listing.root}: {names}.")
-        return replace(listing, images={p: x for p, x in listing.images.items() if p not in masks})
-
-    def _report_other_files(self, listing: Listing, tables: set[Path]) -> None:
-        root, read = listing.root, {table.relative_to(listing.root).parts for table in tables}
-        others = ["/".join(parts) for parts in listing.others if parts not in read]
-        if not listing.images and not tables:
-            raise FewlabelError(
-                f"No images in {root}{f', only {format_list(others)}' if others else ''}. Looked "
-                f"at every depth for files that end in {', '.join(IMAGE_SUFFIXES)}."
-            )
-        if others:
-            self.reporter.say(
-                f"Left out {format_count(len(others), 'file')} in {root} with no image's ending: "
-                f"{format_list(others)}."
-            )
 
     def _finish(
         self, entries: list[Entry], root: Path = Path(), *, listed: bool = True
