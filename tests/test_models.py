@@ -62,7 +62,7 @@ def test_the_exemplar_network_is_the_papers():
 def test_the_dense_layer_slides_over_larger_images():
     network = Network("C3(S1P0)@4-FC6-D0.5", bands=1, size=8).eval()
     images = torch.rand(2, 1, 12, 12)
-    *_, maps = network.maps(images)
+    *_, maps = network.compute_maps(images)
     assert maps.shape == (2, 6, 5, 5)
     torch.testing.assert_close(maps[:, :, 1, 3], network(images[:, :, 1:9, 3:11]))
     assert network(images[:, :, :5, :5]).shape == (2, 6)

@@ -64,7 +64,7 @@ def test_pyramid_features_against_loops():
     network, images = Network("4c5-6c5-8f", bands=3, size=8).eval(), torch.rand(2, 3, 36, 36)
     expected = [
         maps[:, channel, top : top + side, left : left + side].amax(dim=(1, 2))
-        for maps in list(network.maps(images))[-1:]
+        for maps in list(network.compute_maps(images))[-1:]
         for side in (8, 4, 2)
         for channel in range(8)
         for top in range(0, 8, side)
@@ -143,7 +143,9 @@ def test_the_papers_networks(notation, bands, size, sides, weights):
     with torch.device("meta"):
         closing = "" if notation.endswith("f") else "-FC10"
         network = Network(notation + closing, bands=bands, size=size)
-        assert [maps.shape[-1] for maps in network.maps(torch.rand(1, bands, size, size))] == sides
+        assert [
+            maps.shape[-1] for maps in network.compute_maps(torch.rand(1, bands, size, size))
+        ] == sides
     assert sum(weight.numel() for weight in network.parameters()) == weights
     assert not isinstance(network.layers[-1], nn.ReLU)
 

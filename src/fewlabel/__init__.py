@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from fewlabel import nn
     from fewlabel.api import Classifier, Embedder, load
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = ["Classifier", "Embedder", "FewlabelError", "load", "nn"]
 
 

@@ -6,7 +6,7 @@ from torch import nn
 
 from fewlabel.augment import Transformations, Views, Windows
 from fewlabel.data.sources import Images, find_images
-from fewlabel.fit.intake import read_for_training
+from fewlabel.fit.reading import read_for_training
 from fewlabel.models.network import Network
 from fewlabel.objectives.contrastive import ContrastiveObjective
 from fewlabel.objectives.disturb_label import DisturbLabelLoss
@@ -29,7 +29,7 @@ def pretraining_objective(
     `backbone` takes (n, bands, size, size), from 0 to 1, to (n, `width`). The images go to its
     device, and the module's parameters include its own.
     """
-    read, _ = read_for_training(find_images(images, QUIET, "train"), QUIET, size=size)
+    read = read_for_training(find_images(images, QUIET, "train"), QUIET, size=size)
     device = next(backbone.parameters()).device
     views = Views(
         torch.from_numpy(read.pixels).to(device), read.preprocessing, transformations, size

@@ -76,10 +76,10 @@ def read_in_parts(
 
 
 def measure_typical_side(entries: Sequence[Entry], stack: str | None) -> int:
-    """Return the median longer side of a sample of the images, or 0 if none can be read."""
+    """Return the longer side that most of a sample of the images fit, or 0 if none is readable."""
     sample = entries[:: max(1, len(entries) // 15)]
     sides = [side for entry in sample if (side := measure_longer_side(entry.source, stack))]
-    return int(np.median(sides or 0))
+    return int(np.quantile(sides or 0, 0.75, method="nearest"))
 
 
 def describe_failures(failures: Failures) -> str:

@@ -2,8 +2,10 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import torch
 
@@ -20,7 +22,7 @@ class Hardware:
 
     @classmethod
     def choose(cls, name: str = "auto", process_group: ProcessGroup = SINGLE_PROCESS) -> Self:
-        """`auto` takes CUDA, then MPS, then the CPU. bfloat16 is used only where it is native."""
+        """Choose the device, and bfloat16 where it is native. `auto` takes CUDA, MPS or the CPU."""
         gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
         usable = ["cuda", *gpus] if gpus and torch.cuda.is_available() else []
         usable += (
@@ -42,6 +44,20 @@ class Hardware:
 
     def __str__(self) -> str:
         return f"{self.device} in {'bfloat16' if self.bfloat16 else 'float32'}"
+
+
+@contextmanager
+def use_full_precision() -> Iterator[None]:
+    """Turn CUDA's TF32 off, whose rounding would make a result depend on its batch."""
+    backends: list[Any] = [torch.backends.cudnn.conv, torch.backends.cuda.matmul]  # type: ignore[attr-defined]
+    before = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        yield
+    finally:
+        for backend, precision in zip(backends, before, strict=True):
+            backend.fp32_precision = precision
 
 
 def keep_freed_memory() -> None:

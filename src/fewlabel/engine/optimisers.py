@@ -52,7 +52,9 @@ def orthogonalise(matrix: Tensor, iterations: int = 3) -> Tensor:
     return torch.linalg.multi_dot([*reversed(factors), matrix.to(gram.dtype)])
 
 
-def build_muon_and_adam(module: nn.Module, muon_rate: float, adam_rate: float) -> list[Optimizer]:
+def build_muon_and_adam(
+    module: nn.Module, muon_rate: float = 0.03, adam_rate: float = 4e-3
+) -> list[Optimizer]:
     """Build Muon for the convolutions that batch normalisation follows, and Adam for the rest."""
     filters: list[Tensor] = []
     latest = None

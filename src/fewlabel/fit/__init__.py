@@ -1,4 +1,4 @@
-"""What `fit` and `pretrain` decide to do for given data."""
+"""`fit` and `pretrain`. Start reading at pipeline.py."""
 
 from fewlabel.fit.pipeline import train
 from fewlabel.fit.resumable import train_into

@@ -1,30 +1,33 @@
-"""What a run has found out besides its model: all that a report shows."""
+"""The result of a run: its model, and what the report shows."""
 
 from dataclasses import dataclass
 
 import numpy as np
+from torch import Tensor
 
 from fewlabel.data.images import Entry
-from fewlabel.fit.learning import Learned
+from fewlabel.fit.labels import Labels
 from fewlabel.inference.model import Model
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Findings:
-    """`examples` is (images, views, bands, side, side), with each image unchanged as its first."""
+    """What `fit` learned about the data. It names the user's images, so no model holds it."""
 
     entries: list[Entry]
     hashes: np.ndarray
-    left_out: dict[str, str]
-    learned: Learned
-    views: str
-    examples: np.ndarray
+    left_out: dict[str, str]  # the images that could not be used, with the reasons
+    labels: Labels
+    features: Tensor  # the model's, of `labels` and then of unlabeled images
+    held_out_labels: Labels
+    held_out_logits: Tensor
+    augmentations: tuple[str, np.ndarray] | None  # in words, and as `Encoder.draw_examples` shows
     curves: dict[str, list[tuple[int, float]]]
 
 
 @dataclass(frozen=True)
 class Trained:
-    """A pretrained model has no `findings`."""
+    """A trained model. That of `pretrain` has no `findings`."""
 
     model: Model
     findings: Findings | None = None

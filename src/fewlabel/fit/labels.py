@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
@@ -17,9 +17,9 @@ MOST_CLASSES = 2000
 
 @dataclass(frozen=True)
 class Labels:
-    """Image `images[i]` is of the class `classes[indices[i]]`.
+    """Labeled images: the image in row `images[i]` is of the class `classes[indices[i]]`.
 
-    Images with one number in `groups` stay on one side of any split.
+    Images with one number in `groups` stay in one fold.
     """
 
     classes: list[Label]
@@ -28,8 +28,8 @@ class Labels:
     groups: Indices
 
     @classmethod
-    def of(cls, entries: Sequence[Entry]) -> Self:
-        """Raises FewlabelError unless there are two classes."""
+    def from_entries(cls, entries: Sequence[Entry]) -> Self:
+        """Collect the entries' labels, each in a group of its own. There must be two classes."""
         labels = {row: entry.label for row, entry in enumerate(entries) if entry.label is not None}
         classes = sort_classes(labels.values())
         if not classes:
@@ -41,8 +41,8 @@ class Labels:
             )
         if len(classes) > MOST_CLASSES:
             raise FewlabelError(
-                f"Found {len(classes):,} classes, such as {format_list(map(repr, classes))}, and the "
-                f"limit is {MOST_CLASSES:,}. Check that these are the labels, or merge some."
+                f"Found {len(classes):,} classes, such as {format_list(map(repr, classes))}, and "
+                f"the limit is {MOST_CLASSES:,}. Check that these are the labels, or merge some."
             )
         places = {label: place for place, label in enumerate(classes)}
         indices = np.array([places[label] for label in labels.values()])
@@ -50,41 +50,46 @@ class Labels:
 
     @property
     def counts(self) -> Indices:
+        """The number of labels of each class."""
         return np.bincount(self.indices, minlength=len(self.classes))
 
     @property
     def can_be_held_out(self) -> np.ndarray:
-        """Whether each label's class is still known without that label's group."""
+        """For each label, whether its class also has labels in another group."""
         pairs = np.unique(np.stack([self.indices, self.groups]), axis=1)
         return (np.bincount(pairs[0]) > 1)[self.indices]
 
-    def at_most(self, count: int, rng: np.random.Generator, *, even: bool = False) -> Self:
-        """About `count` of them, shuffled, with an equal share for each class.
+    def sample(self, count: int, rng: np.random.Generator, *, oversample: bool = False) -> Self:
+        """Draw about `count` labels in random order, with an equal share for each class.
 
-        A class with fewer gives what it has, or if `even`, repeats them to match the others.
+        A class with fewer gives what it has, or with `oversample`, repeats them.
         """
         members = [np.flatnonzero(self.indices == index) for index in np.unique(self.indices)]
         share = min(max(2, count // len(members)), max(map(len, members)))
         drawn = [
-            np.resize(rng.permutation(m), share if even else min(share, len(m))) for m in members
+            np.resize(rng.permutation(rows), share if oversample else min(share, len(rows)))
+            for rows in members
         ]
         return self[rng.permutation(np.concatenate(drawn))]
 
-    def folds(self, count: int, rng: np.random.Generator) -> Indices:
-        """A fold for each label. Groups are dealt out in turn, class by class."""
+    def assign_folds(self, count: int, rng: np.random.Generator) -> Indices:
+        """Give each label a fold. Groups stay whole, and are dealt out class by class."""
         _, firsts, places = np.unique(self.groups, return_index=True, return_inverse=True)
         order = np.lexsort([rng.random(len(firsts)), self.indices[firsts]])
         return (np.argsort(order) % count)[places]
 
-    def extended(self, images: Indices, indices: Indices) -> Self:
-        """With these labels after its own, each in a group of its own."""
+    def extend(self, images: Indices, indices: Indices) -> Self:
+        """Return a copy with these labels appended, each in a group of its own."""
         groups = self.groups.max() + 1 + np.arange(len(images))
         pairs = (self.images, images), (self.indices, indices), (self.groups, groups)
         return type(self)(self.classes, *(np.concatenate(pair) for pair in pairs))
 
-    def ridge(self, features: Tensor) -> Ridge:
-        """A classifier of these labels, from a row of `features` for each."""
-        return Ridge(features, self.indices, len(self.classes), self.groups)
+    def fit_ridge(self, features: Tensor, **options: Any) -> Ridge:
+        """Fit a linear probe of these labels, from a row of `features` for each."""
+        return Ridge(features, self.indices, len(self.classes), self.groups, **options)
+
+    def __len__(self) -> int:
+        return len(self.images)
 
     def __getitem__(self, rows: np.ndarray) -> Self:
         return replace(
@@ -92,8 +97,6 @@ class Labels:
         )
 
     def __str__(self) -> str:
-        counts = self.counts
-        listed = format_list(
-            (f"{name} ({counts[i]:,})" for i, name in enumerate(self.classes)), most=200
-        )
-        return f"{len(self.images):,} labeled images in {len(self.classes)} classes: {listed}"
+        pairs = zip(self.classes, self.counts, strict=True)
+        listed = format_list((f"{name} ({count:,})" for name, count in pairs), most=200)
+        return f"{len(self):,} labeled images in {len(self.classes)} classes: {listed}"

@@ -1,109 +1,123 @@
 """`fit` and `pretrain`, from a list of images to a model."""
 
-from dataclasses import asdict, replace
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
 
-import numpy as np
-import torch
-
-from fewlabel.augment import Transformations, Windows
 from fewlabel.config import Options
 from fewlabel.data.images import Entry
-from fewlabel.errors import FewlabelError, format_list
-from fewlabel.fit import plan
+from fewlabel.engine.trainer import check_finite
+from fewlabel.errors import FewlabelError
+from fewlabel.fit.context import RunContext
+from fewlabel.fit.encoders import Encoder
 from fewlabel.fit.findings import Findings, Trained
-from fewlabel.fit.job import Job
 from fewlabel.fit.labels import Labels
-from fewlabel.fit.learning import learn
-from fewlabel.fit.stages import Stages
-from fewlabel.fit.survey import surveyed
-from fewlabel.fit.teacher import Teacher
-from fewlabel.inference.estimate import TOO_FEW, Estimate
+from fewlabel.fit.preparation import PreparedRun, prepare_run
+from fewlabel.fit.reading import group_labels
+from fewlabel.fit.self_training import Student, train_student
+from fewlabel.fit.stacking import Teacher, build_teacher, plan_pool, sample_probed_labels
+from fewlabel.fit.validation import announce_estimate, calibrate
+from fewlabel.inference.model import Head, Model, Seen
+from fewlabel.models.ensemble import Ensemble
 from fewlabel.progress import Reporter
-
-_EXAMPLES, _VIEWS_OF_EACH = 4, 8
 
 
 def train(
     entries: list[Entry], options: Options, reporter: Reporter, started: float, *, labeled: bool
 ) -> Trained:
-    """A classifier if `labeled`, and else features. `minutes` count from `started`."""
-    return train_model(Job.prepare(entries, options, reporter, started, None, labeled=labeled))
+    """Run `fit` if `labeled`, and else `pretrain`, with no checkpoints."""
+    return train_model(prepare_run(entries, options, reporter, started, None, labeled=labeled))
 
 
-prepare_run = Job.prepare
+def train_model(prepared: PreparedRun) -> Trained:
+    """Run `fit` or `pretrain` on images that have been read."""
+    return (fit if prepared.labeled else pretrain)(prepared.context, prepared.encoders)
 
 
-def train_model(job: Job) -> Trained:
-    return _fit(job) if job.labels else _pretrain(job)
+def fit(run: RunContext, encoders: list[Encoder]) -> Trained:
+    """Train a classifier from a few labels and any unlabeled images."""
+    # 1. Group the labels that must stay in one fold, such as near-copies.
+    labels = group_labels(run.images, run.trainer.reporter)
+    probed = sample_probed_labels(run, labels)
 
+    # 2. Each encoder prepares itself, within its share of the budget.
+    for encoder in encoders:
+        run.plan.stages |= encoder.plan_stages(run, labels)
+    run.plan.stages |= plan_pool(run)
+    for encoder in encoders:
+        encoder.prepare(run, probed)
 
-def _pretrain(job: Job) -> Trained:
-    count = len(job.images.entries)
-    if count < 2:
-        raise FewlabelError("Found only one image. Pretraining tells images apart, so needs more.")
-    stages, invariances = job.stages(job.unjudged_invariances())
-    job.announce(invariances)
-    steps = stages.pretrain(job.budget(stages.pace.pretraining_steps(count)))
-    return Trained(job.model(stages.network, None, invariances, {"pretraining_steps": steps}))
+    # 3. Out-of-fold predictions of linear probes weigh the encoders into a teacher.
+    teacher = build_teacher(run, encoders, probed)
 
+    # 4. The final model learns the labels and the teacher's pseudo-labels.
+    student = train_student(run, teacher, labels, probed)
 
-def _fit(job: Job) -> Trained:
-    """Pretrain on all the images, and then learn the labels of those that have one."""
-    survey = surveyed(job)
-    job, stages, labels = survey.job, survey.stages, survey.job.labels
-    assert labels
-    job.announce(survey.invariances)
-    count, labeled = len(job.images.entries), len(labels.images)
-    started = bool(job.start or survey.pretrained)
-    pretrains = not started and (count > labeled or job.options.method == "marks")
-    pretrained = started or pretrains
+    # 5. Calibrate, and estimate the accuracy.
+    calibrate(student, teacher)
+    estimate = announce_estimate(teacher, labels, run.trainer.reporter)
 
-    # Pretraining may well miss classes that are too subtle for the judge of invariances.
-    gentle = pretrained and survey.judged and not stages.network.backbone
-    lr_scale = plan.label_effort(labeled, survey.invariances.crop) if gentle else 1.0
-    work = plan.Work.of(stages.pace, labels, count - labeled, lr_scale)
-    first = work.pretraining_steps(stages.pace, count) if pretrains else 0
-
-    budget = job.budget(survey.steps + first + work.steps).subtract_steps(survey.steps)
-    share = plan.pretraining_share(first, work, job.options)
-    steps = stages.pretrain(budget.take_share(share)) if first else 0
-    budget, before = budget.subtract_steps(steps), job.learned_before()
-    learned = learn(stages, labels, work, lr_scale, budget, pretrained=pretrained, learned=before)
-    estimate = _estimate(learned.teacher, labels, job.trainer.reporter)
-    settings = {
-        "alpha": job.options.alpha,
-        "dropout": job.options.dropout,
-        "pretraining_steps": survey.steps + steps,
-        "label_steps": learned.steps,
+    settings = _summarise(run, teacher.shares) | {
+        "weights": {encoder.name: round(share, 3) for encoder, share in teacher.shares.items()},
         "estimate": estimate and asdict(estimate),
     }
-    findings = Findings(
-        entries=job.images.entries,
-        hashes=job.images.hashes,
-        left_out={entry.name: reason for entry, reason in job.images.failures.items()},
-        learned=learned,
-        views=str(survey.invariances),
-        examples=_examples(stages, labels),
-        curves=job.trainer.curves,
+    model = _assemble_model(run, student.network, student.head, labels, settings)
+    return Trained(model, _collect_findings(run, teacher, student, probed))
+
+
+def pretrain(run: RunContext, encoders: list[Encoder]) -> Trained:
+    """Learn features from images without labels."""
+    if len(run.images.entries) < 2:
+        raise FewlabelError("Found only one image. Pretraining tells images apart, so needs more.")
+    for encoder in encoders:
+        run.plan.stages |= encoder.plan_stages(run, None)
+    for encoder in encoders:
+        encoder.prepare(run, None)
+    network = Ensemble(encoder.build_branch(run.images.preprocessing.size) for encoder in encoders)
+    return Trained(_assemble_model(run, network.eval(), None, None, _summarise(run, encoders)))
+
+
+def _summarise(run: RunContext, encoders: Iterable[Encoder]) -> dict[str, Any]:
+    """Record what the user and the encoders chose, and the steps of each stage."""
+    settings: dict[str, Any] = {"seed": run.options.seed}
+    for encoder in encoders:
+        settings |= encoder.summarise()
+    steps = {stage: points[-1][0] for stage, points in run.trainer.curves.items() if points}
+    return settings | {"steps": steps, "options": run.options.export_user_choices()}
+
+
+def _assemble_model(
+    run: RunContext,
+    network: Ensemble,
+    head: Head | None,
+    labels: Labels | None,
+    settings: dict[str, Any],
+) -> Model:
+    hashes, seen = run.images.hashes, run.start.seen if run.start else Seen()
+    model = Model(
+        preprocessing=run.images.preprocessing,
+        network=network,
+        head=head,
+        classes=labels.classes if labels else [],
+        settings=settings,
+        seen=seen.add(hashes, labeled=hashes[labels.images] if labels else hashes[:0]),
     )
-    return Trained(job.model(stages.network, learned.head, survey.invariances, settings), findings)
+    check_finite("Training", model.layers().state_dict().values())
+    return model
 
 
-def _estimate(teacher: Teacher | None, labels: Labels, reporter: Reporter) -> Estimate | None:
-    estimate = teacher.estimate(labels.counts) if teacher else None
-    reporter.say(str(estimate or TOO_FEW))
-    if teacher and estimate and not teacher.labels.counts.all():
-        names = format_list(
-            repr(labels.classes[c]) for c in np.flatnonzero(teacher.labels.counts == 0)
-        )
-        reporter.warn(f"The estimate leaves out {names}, of which no label could be held out.")
-    return estimate
-
-
-def _examples(stages: Stages, labels: Labels) -> np.ndarray:
-    views = stages.pace.labels.of(stages.views)
-    with stages.trainer.fork_rng("Examples") as rng:
-        images = labels.at_most(_EXAMPLES, rng).images[:_EXAMPLES]
-        plain = replace(views, augmentations=Transformations())
-        columns = [v.draw(Windows.whole(images), rng) for v in (plain, *[views] * _VIEWS_OF_EACH)]
-    return torch.stack(columns, dim=1).cpu().numpy()
+def _collect_findings(
+    run: RunContext, teacher: Teacher, student: Student, labels: Labels
+) -> Findings:
+    examples = (encoder.draw_examples(run, labels) for encoder in teacher.shares)
+    return Findings(
+        entries=run.images.entries,
+        hashes=run.images.hashes,
+        left_out={entry.name: reason for entry, reason in run.images.failures.items()},
+        labels=labels,
+        features=student.features,
+        held_out_labels=teacher.labels,
+        held_out_logits=teacher.held_out,
+        augmentations=next(filter(None, examples), None),
+        curves=run.trainer.curves,
+    )

@@ -10,8 +10,9 @@ from fewlabel.engine.checkpoint import open_checkpointer
 from fewlabel.engine.distributed import ProcessGroup
 from fewlabel.engine.hardware import Hardware
 from fewlabel.fit.findings import Trained
-from fewlabel.fit.pipeline import prepare_run, train_model
-from fewlabel.inference.model_folder import prepare_model_folder, run_that_saved, write_model
+from fewlabel.fit.pipeline import train_model
+from fewlabel.fit.preparation import prepare_run
+from fewlabel.inference.model_folder import prepare_model_folder, read_run_digest, write_model
 from fewlabel.progress import SILENT, Reporter
 
 
@@ -34,7 +35,7 @@ def train_into(
     writes = process_group.is_rank_zero
     reporter = reporter if writes else SILENT
     # A run may have been killed after it saved its model.
-    earlier = run_that_saved(out) if options.resume and writes else None
+    earlier = read_run_digest(out) if options.resume and writes else None
     with process_group.connect(Hardware.choose(options.device, process_group).device):
         entries = find(reporter)  # only now, so that the others learn of a fault at once
         if writes:

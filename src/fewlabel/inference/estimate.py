@@ -1,4 +1,4 @@
-"""How accurate a model is, from held-out predictions of its few labels."""
+"""Estimate a model's accuracy from held-out predictions of its few labels."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -9,8 +9,8 @@ from fewlabel.augment.windows import Indices
 
 _LEAST_LABELS = 5
 TOO_FEW = (
-    f"There are too few labels to tell the accuracy. That takes {_LEAST_LABELS} a class, in two "
-    "groups or more, that no model given as --init has learned."
+    f"No accuracy estimate: there are too few labels to tell. To get one, give {_LEAST_LABELS} "
+    "labels a class, from at least two groups, that the model of --init was not trained on."
 )
 
 _Z = 1.645  # for 90%
@@ -21,7 +21,7 @@ _STRATA, _EVIDENCE_OF_SELECTION = 3, 3.0
 
 @dataclass(frozen=True)
 class Estimate:
-    """Shares from 0 to 1. `low` to `high` is a 90% interval for `accuracy`.
+    """An estimate of the accuracy, from 0 to 1, with a 90% interval from `low` to `high`.
 
     It is `reweighted` if the labeled images were harder than the unlabeled ones.
     """
@@ -34,8 +34,10 @@ class Estimate:
     reweighted: bool = False
 
     @classmethod
-    def of(cls, right: np.ndarray, labels: Indices, groups: Indices, weights: np.ndarray) -> Self:
-        """From whether each held-out prediction was `right`."""
+    def from_predictions(
+        cls, right: np.ndarray, labels: Indices, groups: Indices, weights: np.ndarray
+    ) -> Self:
+        """Estimate the accuracy from whether each held-out prediction was `right`."""
         shares = weights / weights.sum()
         accuracy = float(np.average(right, weights=weights))
         count = 1 / np.square(shares).sum()
@@ -60,19 +62,20 @@ class Estimate:
         )
 
 
-def enough_to_tell(counts: np.ndarray) -> bool:
-    """Whether classes with these counts of labels can tell an accuracy."""
+def has_enough_labels(counts: np.ndarray) -> bool:
+    """Check that at least half of the classes have enough labels for an estimate."""
     return bool(np.quantile(counts, 0.5, method="lower") >= _LEAST_LABELS)
 
 
 def compute_wilson_interval(share: float, count: float) -> tuple[float, float]:
+    """Compute Wilson's 90% interval for a share that was measured on `count` cases."""
     centre = share + _Z**2 / (2 * count)
     reach = _Z * (share * (1 - share) / count + _Z**2 / (4 * count**2)) ** 0.5
     return max(0.0, (centre - reach) / (1 + _Z**2 / count)), (centre + reach) / (1 + _Z**2 / count)
 
 
-def weights_against_selection(labeled: np.ndarray, unlabeled: np.ndarray) -> np.ndarray:
-    """For labeled images with these margins, weights that make them as hard as the unlabeled.
+def weigh_against_selection(labeled: np.ndarray, unlabeled: np.ndarray) -> np.ndarray:
+    """Weigh labeled images with these margins, so that they are as hard as the unlabeled.
 
     They are all 1, unless the labeled ones are clearly harder, as those from `suggest` are.
     """

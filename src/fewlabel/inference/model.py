@@ -14,17 +14,16 @@ from fewlabel.augment import scale_in_batches
 from fewlabel.data.images import Entry, Label
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.data.reader import Failures, ImageSet, describe_failures, read_in_parts
+from fewlabel.engine.hardware import use_full_precision
 from fewlabel.errors import FewlabelError
 from fewlabel.inference.estimate import Estimate
 from fewlabel.inference.thresholds import Thresholds, choose_classes, index_thresholds
-from fewlabel.models.backbone import Backbone
-from fewlabel.models.network import Network
-from fewlabel.models.ridge import Ridge
+from fewlabel.models.ensemble import Branch, Ensemble
 from fewlabel.progress import Reporter
 
 
 class Head(nn.Sequential):
-    """From a network's features to the scores of the classes."""
+    """A linear classifier on normalised features."""
 
     def __init__(self, width: int, classes: int, dropout: float = 0.0) -> None:
         super().__init__()
@@ -33,12 +32,11 @@ class Head(nn.Sequential):
         self.linear = nn.Linear(width, classes)
 
     @torch.no_grad()
-    def imitate(self, ridge: Ridge, features: Tensor, scale: float) -> None:
-        """Normalise by the statistics of `features`, and give `scale` times the ridge's scores."""
-        weight, bias = (scale * part.float() for part in ridge.linear())
+    def load_linear(self, weight: Tensor, bias: Tensor, features: Tensor) -> None:
+        """Compute this linear function of the features, normalising by those of a sample."""
         variance, mean = torch.var_mean(features, dim=0, correction=0)
         self.linear.weight.copy_(weight * (variance + self.norm.eps).sqrt())
-        self.linear.bias.copy_(bias + weight @ mean)
+        self.linear.bias.copy_(bias + weight @ mean.to(weight.dtype))
         self.norm.running_var, self.norm.running_mean = (
             each.to(self.linear.weight.device) for each in (variance, mean)
         )
@@ -46,7 +44,7 @@ class Head(nn.Sequential):
 
 @dataclass(frozen=True)
 class Outputs:
-    """A row of `values` for each of `entries`, and the images that could not be used."""
+    """A network's outputs: a row of `values` for each of `entries`, and the unusable images."""
 
     values: np.ndarray
     entries: list[Entry]
@@ -54,11 +52,11 @@ class Outputs:
     failures: Failures
 
     def whole(self) -> np.ndarray:
-        """`values`, if no row is missing: one that was would shift all after it."""
+        """Return `values`, or raise if an image is missing, which would shift the later rows."""
         if self.failures:
             raise FewlabelError(
-                f"{describe_failures(self.failures)}\nLeave them out, or use Classifier.predict_rows, "
-                "which keeps a row with the error."
+                f"{describe_failures(self.failures)}\nLeave them out, or use "
+                "Classifier.predict_rows, which keeps a row with the error."
             )
         return self.values
 
@@ -79,22 +77,23 @@ class Prediction:
 
 @dataclass(frozen=True)
 class Seen:
-    """The fingerprints of the images that a model was trained on, with labels and without."""
+    """The hashes of the images that a model was trained on, with labels and without."""
 
     labeled: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     unlabeled: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
 
-    def including(self, images: np.ndarray, labeled: np.ndarray) -> "Seen":
+    def add(self, images: np.ndarray, labeled: np.ndarray) -> "Seen":
+        """Return a copy with these hashes added."""
         labeled = np.union1d(self.labeled, labeled)
         return Seen(labeled, np.setdiff1d(np.union1d(self.unlabeled, images), labeled))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
-    """All that a model folder holds. A pretrained model has no head and no classes."""
+    """A trained model, as its folder holds it. A pretrained model has no head and no classes."""
 
     preprocessing: Preprocessing
-    network: Network
+    network: Ensemble
     head: Head | None = None
     classes: list[Label] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
@@ -108,14 +107,14 @@ class Model:
         return nn.ModuleDict({"network": self.network} | ({"head": self.head} if self.head else {}))
 
     def with_stack(self, stack: str | None) -> "Model":
-        """The same model, taking stacks in this way if it is given."""
+        """Return a copy that flattens stacks in this way, if one is given."""
         preprocessing = self.preprocessing
         return replace(
             self, preprocessing=replace(preprocessing, stack=stack or preprocessing.stack)
         )
 
     def with_class_order(self, classes: list[Label]) -> "Model":
-        """The same classifier, with its outputs in this order."""
+        """Return a copy whose outputs are in this order."""
         head, rows = deepcopy(self.head), [self.classes.index(label) for label in classes]
         for weight in head.linear.parameters() if head else []:
             weight.data = weight.data[rows]
@@ -149,7 +148,7 @@ class Model:
         reporter: Reporter,
         thresholds: Thresholds | None = None,
     ) -> Iterator[Prediction]:
-        """One prediction for each of `entries`, in order, made a part at a time."""
+        """Yield a prediction for each of `entries`, in order, reading a part at a time."""
         classifier, left = self._classifier(), iter(entries)
         limits = index_thresholds(thresholds, self.classes)
         for part, values in _parts(classifier, self.preprocessing, entries, device, reporter):
@@ -209,9 +208,9 @@ def _parts(
 
 @torch.no_grad()
 def compute_outputs(module: nn.Module, pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
-    """What `module`, in eval mode, gives for stored images. The result is on the CPU."""
+    """Pass stored images through `module` in eval mode, and return the result on the CPU."""
     module.eval()
-    side = max((part.size for part in module.modules() if isinstance(part, Backbone)), default=0)
-    return torch.cat(
-        [module(batch) for batch in scale_in_batches(pixels, preprocessing, side)]
-    ).cpu()
+    side = max((part.size for part in module.modules() if isinstance(part, Branch)), default=0)
+    with use_full_precision():
+        batches = scale_in_batches(pixels, preprocessing, side)
+        return torch.cat([module(batch) for batch in batches]).cpu()

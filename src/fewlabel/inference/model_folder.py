@@ -9,19 +9,20 @@ from typing import Any
 
 import safetensors.torch
 import torch
-from safetensors import SafetensorError
 
 from fewlabel import __version__
 from fewlabel.config import Options
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.errors import FewlabelError
+from fewlabel.inference.migrations import migrate
 from fewlabel.inference.model import Head, Model, Seen
-from fewlabel.models.network import Network
+from fewlabel.models.ensemble import Branch, Ensemble
 from fewlabel.outputs import Manifest, OutputFolder, compute_checksum
 
-FORMAT = 2
+FORMAT = 3
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 _MOST_BYTES = {_DESCRIPTION: 10**7, _WEIGHTS: 2 * 10**9}
+_MOST_BRANCHES = 8
 
 
 def prepare_model_folder(folder: Path, *, overwrite: bool) -> OutputFolder:
@@ -48,10 +49,12 @@ def _hash_description(description: dict[str, Any]) -> str:
 
 
 def save_model(model: Model, folder: Path, *, overwrite: bool = False) -> None:
+    """Save `model` in `folder`."""
     write_model(model, prepare_model_folder(folder, overwrite=overwrite))
 
 
 def write_model(model: Model, folder: OutputFolder) -> None:
+    """Save `model` in a folder that `prepare_model_folder` has checked."""
     tensors = {name: w.cpu().contiguous() for name, w in model.layers().state_dict().items()}
     tensors |= {f"seen.{name}": torch.from_numpy(x) for name, x in vars(model.seen).items()}
     weights = safetensors.torch.save(tensors)
@@ -60,7 +63,7 @@ def write_model(model: Model, folder: OutputFolder) -> None:
         "fewlabel": __version__,
         "classes": model.classes,
         "preprocessing": asdict(model.preprocessing),
-        "network": {"notation": model.network.notation, "size": model.network.size},
+        "branches": [branch.describe() for branch in model.network.branches],
         "settings": model.settings,
         "weights_sha256": hashlib.sha256(weights).hexdigest(),
     }
@@ -72,6 +75,7 @@ def write_model(model: Model, folder: OutputFolder) -> None:
 
 
 def load_model(folder: Path) -> Model:
+    """Load a model of any released format."""
     if not (folder / _DESCRIPTION).is_file():
         problem = f"it has no {_DESCRIPTION}" if folder.is_dir() else "there is no such folder"
         raise FewlabelError(
@@ -81,8 +85,10 @@ def load_model(folder: Path) -> Model:
         description = json.loads(_content(folder / _DESCRIPTION))
         if description["format"] <= FORMAT:
             return _read(folder, description)
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else str(error).splitlines()[0]
+    except Exception as error:  # timm raises many kinds for a wrong argument
+        reason = (
+            f"it lacks {error}" if isinstance(error, KeyError) else str(error).partition("\n")[0]
+        )
         raise FewlabelError(
             f"The model in {folder} is damaged ({reason}). Copy it again."
         ) from error
@@ -92,8 +98,8 @@ def load_model(folder: Path) -> Model:
     )
 
 
-def run_that_saved(folder: Path) -> str | None:
-    """The digest of the data and options of the command that wrote this model, if one did."""
+def read_run_digest(folder: Path) -> str | None:
+    """Return the digest of the data and options of the command that saved this model, if any."""
     with suppress(FewlabelError):
         return load_model(folder).settings.get("run")
     return None
@@ -111,14 +117,19 @@ def _read(folder: Path, description: dict[str, Any]) -> Model:
     weights = _content(folder / _WEIGHTS)
     if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
         raise FewlabelError(f"{_WEIGHTS} is not the file that was saved")
-    tensors = safetensors.torch.load(weights)
+    description, tensors = migrate(description, safetensors.torch.load(weights))
     preprocessing = Preprocessing(**description["preprocessing"])
-    classes, layout = description["classes"], description["network"]
+    classes, layouts = description["classes"], description["branches"]
     if len(set(classes)) != len(tensors.get("head.linear.bias", ())) or type(classes) is not list:
         raise FewlabelError("its classes do not match its weights")
-    Options(size=layout["size"])
+    if not 0 < len(layouts) <= _MOST_BRANCHES:
+        raise FewlabelError(f"it needs from 1 to {_MOST_BRANCHES} branches")
+    for layout in layouts:
+        Options(size=layout["size"])
+        Options(size=layout["network"].get("size"))
     with torch.random.fork_rng([]):  # building layers draws from the caller's generator
-        network = Network(str(layout["notation"]), bands=preprocessing.bands, size=layout["size"])
+        source, bands = preprocessing.size, preprocessing.bands
+        network = Ensemble(Branch.build(layout, source=source, bands=bands) for layout in layouts)
         head = Head(network.width, len(classes)) if classes else None
     model = Model(
         preprocessing=preprocessing,

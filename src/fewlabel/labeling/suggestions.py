@@ -14,7 +14,7 @@ from fewlabel.data.images import Entry, sort_classes
 from fewlabel.data.reader import describe_failures
 from fewlabel.data.tables import format_paths, write_table
 from fewlabel.errors import FewlabelError, format_count
-from fewlabel.fit.calibration import margins
+from fewlabel.fit.calibration import compute_margins
 from fewlabel.inference.model import Model
 from fewlabel.labeling.coverage import draw_candidates, select_covering
 from fewlabel.labeling.page import render_labelling_page
@@ -103,7 +103,7 @@ def _measure_uncertainty(model: Model, embeddings: np.ndarray) -> np.ndarray:
     if not model.head:
         return np.ones(len(embeddings))
     parts = np.array_split(embeddings, 1 + len(embeddings) // _AT_A_TIME)
-    leads = [margins(torch.from_numpy(model.probabilities_of(part))) for part in parts]
+    leads = [compute_margins(torch.from_numpy(model.probabilities_of(part))) for part in parts]
     return 1 - torch.cat(leads).numpy()
 
 

@@ -1,59 +1,64 @@
-"""A network from timm, as one layer."""
+"""A pretrained network from timm, as a feature extractor."""
 
-from types import ModuleType
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from fewlabel.errors import FewlabelError
 
-PREFIX = "timm:"
-# Of the weight tensors. Adapting the early ones to a few images is slower, and can ruin them.
-_FROZEN = 0.58
-
 
 class Backbone(nn.Module):
-    """Takes images of any size, resized to `size`, to maps of (n, `width`, 1, 1)."""
+    """Maps images, (n, bands, height, width) from 0 to 1, to features, (n, `width`).
 
-    def __init__(self, architecture: str, bands: int, size: int) -> None:
+    The features are timm's pooled output, and then the mean and the maximum over the patches of
+    each of `layers`, from the last. Images with more bands than the network has inputs are
+    passed through it in groups of bands, and those with fewer have their bands repeated.
+
+    Args:
+        architecture: A name in timm's registry.
+        arguments: The architecture's keyword arguments, with `in_chans`.
+        bands: The images' number of bands.
+        layers: Indices into timm's `feature_info`.
+    """
+
+    def __init__(
+        self, architecture: str, arguments: dict[str, Any], *, bands: int, layers: Sequence[int]
+    ) -> None:
+        import timm
+
         super().__init__()
-        timm = import_timm()
         if not timm.is_model(architecture):
             raise FewlabelError(f"timm has no architecture {architecture!r}. Upgrade timm.")
-        self.arguments: dict[str, Any] = {"num_classes": 0, "in_chans": bands}
-        if getattr(timm.get_pretrained_cfg(architecture), "fixed_input_size", False):
-            self.arguments["img_size"] = size
-        self.size, self.model = size, timm.create_model(architecture, **self.arguments)
-        self.mean = nn.Buffer(torch.zeros(bands, 1, 1))
-        self.deviation = nn.Buffer(torch.ones(bands, 1, 1))
-        self.width = getattr(self.model, "head_hidden_size", self.model.num_features)
-        weights = [*self.model.parameters()]
-        # The first filters were made for three bands, and must learn to tell more apart.
-        first = next((weight for weight in weights if weight.ndim == 4 and bands > 3), None)
-        for weight in weights[: int(_FROZEN * len(weights))]:
-            weight.requires_grad = weight is first
+        self.architecture, self.arguments, self.layers = architecture, arguments, list(layers)
+        # Not create_model, whose own arguments would let a model's JSON name a file to unpickle.
+        self.model = timm.models.model_entrypoint(architecture)(pretrained=False, **arguments)
+        self._groups = math.ceil(bands / arguments["in_chans"])
+        inputs = self._groups * arguments["in_chans"]
+        self.band_order = nn.Buffer(torch.arange(inputs) % bands, persistent=False)
+        self.mean = nn.Buffer(torch.zeros(inputs, 1, 1))
+        self.deviation = nn.Buffer(torch.ones(inputs, 1, 1))
+        pooled = getattr(self.model, "head_hidden_size", self.model.num_features)
+        patches = [2 * self.model.feature_info[layer]["num_chs"] for layer in layers]
+        self.width: int = self._groups * (pooled + sum(patches))
+        self.last_layer_width: int = self._groups * (pooled + sum(patches[-1:]))
 
-    def load(self, source: str) -> None:
-        """Take the weights and the scaling of this source, as `timm.create_model` names it."""
-        trained = import_timm().create_model(source, pretrained=True, **self.arguments)
-        self.model.load_state_dict(trained.state_dict())
-        for buffer, key in ((self.mean, "mean"), (self.deviation, "std")):
-            values = torch.tensor(trained.pretrained_cfg[key])
-            buffer.copy_(values[:, None, None] if len(values) == len(buffer) else values.mean())
+    def describe(self) -> dict[str, Any]:
+        """Return the arguments that rebuild this network, apart from `bands`."""
+        return {name: getattr(self, name) for name in ("architecture", "arguments", "layers")}
 
     def forward(self, images: Tensor) -> Tensor:
-        if images.shape[-1] != self.size:
-            images = functional.interpolate(images, self.size, mode="bicubic")
-        return self.model((images - self.mean) / self.deviation)[:, :, None, None]
+        images = (images.index_select(1, self.band_order) - self.mean) / self.deviation
+        groups = [self._extract(group) for group in images.chunk(self._groups, dim=1)]
+        return torch.cat([part for parts in zip(*groups, strict=True) for part in parts], dim=1)
 
-
-def import_timm() -> ModuleType:
-    try:
-        import timm
-    except ModuleNotFoundError as error:
-        raise FewlabelError(
-            "A backbone from timm needs fewlabel's extra `pretrained`: pip install '.[pretrained]'"
-        ) from error
-    return timm
+    def _extract(self, images: Tensor) -> list[Tensor]:
+        if not self.layers:
+            return [self.model(images)]
+        last, layers = self.model.forward_intermediates(images, indices=self.layers, norm=True)
+        parts = [self.model.forward_head(last).float()]
+        for maps in reversed(layers):
+            parts += [maps.float().mean(dim=(2, 3)), maps.float().amax(dim=(2, 3))]
+        return parts

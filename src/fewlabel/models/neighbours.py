@@ -1,26 +1,30 @@
-"""Which images are alike, and features that are averaged over those."""
+"""Whitening and nearest-neighbour smoothing of features."""
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fewlabel.models.ridge import standardisation
+from fewlabel.models.ridge import measure_standardisation
 
 _NOISE_FLOOR = 3.0  # weaker components than this many times the mean are not amplified in full
 _NEIGHBOURS, _FROM_NEIGHBOURS, _ROUNDS = 8, 0.85, 12
 
 
 def whiten(features: Tensor) -> Tensor:
-    """The features at unit length, scaled so that no few components decide all distances."""
-    centre, scale = standardisation(features)
+    """Whiten the features and scale each row to unit length, so that distances are meaningful."""
+    centre, scale = measure_standardisation(features)
     features = (features - centre) * scale
-    variances, axes = torch.linalg.eigh((features.T @ features).double())
-    scales = (variances.clamp(min=0) + _NOISE_FLOOR * variances.mean() + 1e-12).rsqrt()
-    return functional.normalize(features @ (axes * scales @ axes.T).float())
+    # Whitening from the left or from the right is the same, so the smaller side is used.
+    wide = len(features) < features.shape[1]
+    tall = features.T if wide else features
+    variances, axes = torch.linalg.eigh(tall.T @ tall)
+    floor = _NOISE_FLOOR * variances.sum() / features.shape[1] + 1e-12
+    tall = tall @ (axes * (variances.clamp(min=0) + floor).rsqrt() @ axes.T)
+    return functional.normalize(tall.T if wide else tall)
 
 
 def smooth_over_neighbours(features: Tensor) -> Tensor:
-    """Each image's direction, averaged along a short random walk between nearest neighbours.
+    """Average the whitened features along a short random walk between nearest neighbours.
 
     A linear classifier on these spreads labels through clusters, as label propagation does. But
     no label goes into them, so its held-out scores stay honest.

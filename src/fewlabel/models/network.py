@@ -2,19 +2,20 @@
 
 from collections.abc import Iterator
 from itertools import takewhile
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from fewlabel.errors import FewlabelError
-from fewlabel.models.backbone import Backbone
 from fewlabel.models.layers import InputLayer
 from fewlabel.models.notation import build_layers, split_notation
 from fewlabel.models.symmetry import SortOrientations, Symmetry
 
 
 class Network(nn.Module):
-    """Takes images, (n, bands, height, width), to (n, `width`) values: its last maps' means.
+    """A convolutional network in the notation of docs/networks.md.
+
+    It maps images, (n, bands, height, width), to the means of its last maps, (n, `width`).
 
     Example:
         >>> Network("64c5-64c5-128f", bands=3, size=32)(torch.rand(4, 3, 96, 96)).shape
@@ -28,16 +29,17 @@ class Network(nn.Module):
         self.layers = nn.Sequential(*layers)
         self.to(memory_format=torch.channels_last)
 
-    @property
-    def backbone(self) -> Backbone | None:
-        return self.layers[0] if isinstance(self.layers[0], Backbone) else None
+    def describe(self) -> dict[str, Any]:
+        """Return the arguments that rebuild this network, apart from `bands`."""
+        return {"notation": self.notation, "size": self.size}
 
     @property
     def invariance(self) -> Symmetry | None:
-        """The orientations whose differences its features all but lose."""
+        """The symmetry under which its features are nearly invariant, if any."""
         return self.layers[-1].symmetry if isinstance(self.layers[-1], SortOrientations) else None
 
     def drop_invariance(self) -> None:
+        """Remove a closing Sort layer, so that the features tell orientations apart."""
         if self.invariance:
             self.notation, self.layers = (
                 "-".join(split_notation(self.notation)[:-1]),
@@ -58,29 +60,16 @@ class Network(nn.Module):
         # Pooled with the channels last, so that the gradient comes back in that layout too.
         return maps.permute(0, 2, 3, 1).mean(dim=(1, 2))
 
-    def last_maps(self, images: Tensor) -> Tensor:
-        """What `forward` pools."""
+    def compute_last_maps(self, images: Tensor) -> Tensor:
+        """Compute the last feature maps, before any global pooling."""
         pooling = nn.AdaptiveMaxPool2d, SortOrientations
         layers = (layer for layer in self.layers if not isinstance(layer, pooling))
         return nn.Sequential(*layers)(images.contiguous(memory_format=torch.channels_last))
 
-    def maps(self, images: Tensor) -> Iterator[Tensor]:
-        """The response of each hidden layer, after its pooling and ReLU."""
-        if self.backbone:
-            raise FewlabelError("A backbone from timm has no pyramid features. Use another model.")
+    def compute_maps(self, images: Tensor) -> Iterator[Tensor]:
+        """Yield the response of each hidden layer, after its pooling and ReLU."""
         maps = images.contiguous(memory_format=torch.channels_last)
         for layer in self.layers:
             maps = layer(maps)
             if isinstance(layer, nn.ReLU):
                 yield maps
-
-
-class BothWays(nn.Module):
-    """The mean of what `network` gives for an image and for its mirror image."""
-
-    def __init__(self, network: Network) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, images: Tensor) -> Tensor:
-        return (self.network(images).float() + self.network(images.flip(3))) / 2

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from torch import nn
 
 from fewlabel.errors import FewlabelError
-from fewlabel.models.backbone import PREFIX, Backbone
 from fewlabel.models.convolution import Convolution
 from fewlabel.models.layers import (
     Dense,
@@ -34,9 +33,6 @@ _EXEMPLAR = re.compile(r"(?<![^-])(\d{1,6}c\d{1,6}-)+\d{1,6}f")
 
 def build_layers(notation: str, bands: int, size: int) -> tuple[list[nn.Module], int]:
     """Build the layers for `bands` × `size` × `size` images. Also returns the output channels."""
-    if notation.startswith(PREFIX):
-        backbone = Backbone(notation.removeprefix(PREFIX), bands, size)
-        return [backbone], backbone.width
     if notation.count("-") >= MOST_LAYERS or len(notation) > 100 * MOST_LAYERS:
         raise _make_size_error(f"{MOST_LAYERS} layers")
     words = split_notation(notation)

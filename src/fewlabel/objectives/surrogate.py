@@ -10,6 +10,7 @@ from fewlabel.augment.transformations import Floats
 from fewlabel.augment.windows import Indices
 from fewlabel.models.network import Network
 
+SEED_WINDOWS = (32, 40, 50, 62.5)  # the sides of the paper's seed patches, for views of 32 px
 _VALIDATION_VIEWS = 2000
 
 

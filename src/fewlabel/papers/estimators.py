@@ -20,8 +20,8 @@ from fewlabel.data.sources import Images, find_images, find_labeled
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware
 from fewlabel.engine.trainer import Trainer
-from fewlabel.fit.intake import read_for_training
 from fewlabel.fit.labels import Labels
+from fewlabel.fit.reading import read_for_training
 from fewlabel.inference.model import apply, compute_outputs
 from fewlabel.papers.datasets import Split
 from fewlabel.papers.disturb.presets import CIFAR10
@@ -76,7 +76,7 @@ class ExemplarCNN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _PaperEstim
     def fit(self, X: Images, y: object = None) -> Self:
         trainer, budget = self._begin()
         entries = find_images(X, trainer.reporter, "train")
-        images, _ = read_for_training(entries, trainer.reporter, size=self.size or 96)
+        images = read_for_training(entries, trainer.reporter, size=self.size or 96)
         self.preprocessing_, pixels = images.preprocessing, torch.from_numpy(images.pixels)
         settings = self.settings or ExemplarSettings()
         self.network_, _ = train_exemplar(trainer, pixels, self.preprocessing_, settings, budget)
@@ -102,8 +102,8 @@ class DisturbLabelCNN(ClassifierMixin, _PaperEstimator):
     def fit(self, X: Images, y: Any = None) -> Self:
         trainer, budget = self._begin()
         entries = find_labeled(X, y, "train", trainer.reporter)
-        images, _ = read_for_training(entries, trainer.reporter, size=self.size or 32)
-        labels = Labels.of(images.entries)
+        images = read_for_training(entries, trainer.reporter, size=self.size or 32)
+        labels = Labels.from_entries(images.entries)
         self.preprocessing_, self.classes_ = images.preprocessing, np.unique(labels.classes)
         settings = self.settings or DisturbSettings(network=f"Std-{CIFAR10.network}", alpha=0.05)
         shortened = budget != Budget()

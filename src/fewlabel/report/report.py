@@ -25,6 +25,7 @@ _LEAST_ON_MAP, _MOST_ON_MAP, _STEPS_A_POINT = 250, 1000, 6  # so that it takes l
 
 
 def write_metrics(file: OutputFile, findings: Findings) -> None:
+    """Write each stage's loss curve as JSON lines."""
     rows = (
         {"stage": stage, "step": step, "loss": round(loss, 5)}
         for stage, points in findings.curves.items()
@@ -35,55 +36,57 @@ def write_metrics(file: OutputFile, findings: Findings) -> None:
 
 
 def write_fit_report(file: OutputFile, model: Model, findings: Findings) -> None:
-    learned, preprocessing = findings.learned, model.preprocessing
-    labels, teacher, estimate = learned.labels, learned.teacher, model.estimate
-    own = learned.features[: len(labels.images)]
+    """Write the report on a fit."""
+    labels, estimate = findings.labels, model.estimate
+    own = findings.features[: len(labels)]
     # The network has learned these labels, so its own view counts only where none was held out.
-    logits = TYPICAL_SCALE * labels.ridge(own).held_out_scores(own)
-    held_out = np.flatnonzero(np.isin(labels.images, teacher.labels.images if teacher else []))
-    if teacher:
-        logits[held_out] = teacher.held_out
+    logits = TYPICAL_SCALE * labels.fit_ridge(own).score_held_out(own)
+    held_out = np.isin(labels.images, findings.held_out_labels.images)
+    logits[torch.from_numpy(held_out)] = findings.held_out_logits
     rows = np.flatnonzero(labels.can_be_held_out)
     entries = [findings.entries[row] for row in labels.images[rows]]
-    checked = Checked(entries, labels.indices[rows], logits[rows].softmax(dim=1).numpy())
+    checked = Checked(entries, labels.indices[rows], logits.softmax(dim=1).numpy()[rows])
     confusion = np.zeros((len(labels.classes),) * 2, int)
     np.add.at(confusion, (labels.indices[held_out], logits.argmax(dim=1).numpy()[held_out]), 1)
 
-    views = findings.examples.transpose(0, 1, 3, 4, 2)
-    views = (
-        (255 * views).clip(0, 255).round().astype(np.uint8)
-        if preprocessing.dtype == "uint8"
-        else views
-    )
     labeled = sum(entry.label is not None for entry in findings.entries)
-    steps = model.settings["pretraining_steps"] + model.settings["label_steps"]
+    steps = sum(model.settings["steps"].values())
     _write(
         file,
         model,
         classes=[str(label) for label in labels.classes],
         checked=checked,
         confusion=confusion if estimate else None,
-        mapped=_mapped(learned.features, labels.indices, steps // _STEPS_A_POINT),
+        mapped=_map_sample(findings.features, labels.indices, steps // _STEPS_A_POINT),
         copies=find_duplicates(findings.entries, findings.hashes),
         left_out=findings.left_out,
         title="Training report",
         score=estimate,
         remark=estimate.basis if estimate else TOO_FEW,
         facts=f"{labeled:,} labeled and {len(findings.entries) - labeled:,} unlabeled images",
-        views=findings.views,
-        examples=np.reshape(
-            encode_data_urls([*np.concatenate([*views])]), views.shape[:2]
-        ).tolist(),
+        weights=model.settings["weights"],
+        **_show_augmentations(findings, model),
         curves={
             stage: (charts.trace_curve(p), p) for stage, p in findings.curves.items() if len(p) > 1
         },
     )
 
 
+def _show_augmentations(findings: Findings, model: Model) -> dict[str, Any]:
+    if not findings.augmentations:
+        return {}
+    description, views = findings.augmentations
+    views = views.transpose(0, 1, 3, 4, 2)
+    if model.preprocessing.dtype == "uint8":
+        views = (255 * views).clip(0, 255).round().astype(np.uint8)
+    pictures = encode_data_urls([*np.concatenate([*views])])
+    return {"views": description, "examples": np.reshape(pictures, views.shape[:2]).tolist()}
+
+
 def write_test_report(
     file: OutputFile, model: Model, scores: Evaluation, outputs: Outputs, checked: Checked
 ) -> None:
-    """`outputs` has the embeddings of the images that `scores` is of."""
+    """Write the report on a test set. `outputs` has the embeddings of the scored images."""
     low, high = compute_wilson_interval(scores.accuracy, scores.images)
     overlap = f" It was trained on {scores.overlap:,} of them, which flatters it."
     _write(
@@ -92,7 +95,7 @@ def write_test_report(
         classes=scores.classes,
         checked=checked,
         confusion=np.array(scores.confusion),
-        mapped=_mapped(torch.from_numpy(outputs.values), checked.truth, _MOST_ON_MAP),
+        mapped=_map_sample(torch.from_numpy(outputs.values), checked.truth, _MOST_ON_MAP),
         copies=find_duplicates(outputs.entries, outputs.hashes),
         left_out=scores.left_out,
         title="Test report",
@@ -112,7 +115,9 @@ def _write(
     left_out: Mapping[str, str],
     **values: Any,
 ) -> None:
-    cells = [] if confusion is None else np.c_[np.argwhere(confusion), confusion[confusion > 0]]
+    cells: Any = (
+        [] if confusion is None else np.c_[np.argwhere(confusion), confusion[confusion > 0]]
+    )
     page = render_page(
         "report.html",
         classes=classes,
@@ -121,7 +126,7 @@ def _write(
         totals=[] if confusion is None else confusion.sum(axis=1).tolist(),
         right=[] if confusion is None else confusion.diagonal().tolist(),
         cells=np.array(cells).tolist(),
-        suspects=_suspects(checked, model.preprocessing.stack),
+        suspects=_find_suspects(checked, model.preprocessing.stack),
         left_out=[*left_out.items()],
         most_listed=_MOST_LISTED,
         **values,
@@ -130,8 +135,8 @@ def _write(
         write_page(draft, page)
 
 
-def _suspects(checked: Checked, stack: str | None) -> list[dict[str, Any]]:
-    """The images whose labels are least likely, among those taken for another class."""
+def _find_suspects(checked: Checked, stack: str | None) -> list[dict[str, Any]]:
+    """Find the images whose labels are least likely, among those taken for another class."""
     own = np.take_along_axis(checked.probabilities, checked.truth[:, None], axis=1)[:, 0]
     guesses, order = checked.probabilities.argmax(axis=1), np.argsort(own, kind="stable")
     rows = order[guesses[order] != checked.truth[order]][:_SUSPECTS]
@@ -148,12 +153,12 @@ def _suspects(checked: Checked, stack: str | None) -> list[dict[str, Any]]:
     ]
 
 
-def _mapped(features: Tensor, labels: np.ndarray, count: int) -> list[tuple[float, float, int]]:
-    """The places and classes of a sample; -1 for the unlabeled, whose rows follow the labeled."""
+def _map_sample(features: Tensor, labels: np.ndarray, count: int) -> list[tuple[float, float, int]]:
+    """Place a sample on a map, with its classes. The unlabeled rows come last, and get -1."""
     count = int(np.clip(count, _LEAST_ON_MAP, _MOST_ON_MAP))
     rng, unlabeled = np.random.default_rng(0), np.arange(len(labels), len(features))
     others = unlabeled[: max(count // 2, count - len(labels))]
     rows = np.concatenate([others, rng.permutation(len(labels))[: count - len(others)]])
     classes = np.concatenate([labels, np.full(len(unlabeled), -1)])[rows]
-    places = charts.embed_in_plane(features[rows]).astype(float).round(1)
+    places = charts.embed_in_plane(features[rows.tolist()]).astype(float).round(1)
     return [(x, y, index) for (x, y), index in zip(places.tolist(), classes.tolist(), strict=False)]

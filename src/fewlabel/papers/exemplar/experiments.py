@@ -15,6 +15,7 @@ from fewlabel.engine.trainer import Trainer
 from fewlabel.errors import FewlabelError
 from fewlabel.inference.model import Model, compute_outputs
 from fewlabel.inference.model_folder import load_model
+from fewlabel.models.ensemble import Branch, Ensemble
 from fewlabel.models.network import Network
 from fewlabel.papers.context import ExperimentContext, summarise_values
 from fewlabel.papers.exemplar import protocols
@@ -60,14 +61,17 @@ def evaluate_features(context: ExperimentContext, evaluation: Evaluation) -> Res
         preset = _choose_preset(context, chosen)
         # Outside `run_once`, so that a resumed run gets the network back from its checkpoint.
         network, trained = _train(context, context.trainer, preset, evaluation, points_left=1)
-        model = Model(
-            preprocessing=context.data.preprocessing, network=network, settings={"preset": chosen}
+        preprocessing = context.data.preprocessing
+        ensemble = Ensemble(
+            [Branch("scratch", network, source=preprocessing.size, size=preprocessing.size)]
         )
+        model = Model(preprocessing=preprocessing, network=ensemble, settings={"preset": chosen})
+    networks = [b.network for b in model.network.branches if isinstance(b.network, Network)]
+    if not networks:
+        raise FewlabelError("A backbone from timm has no pyramid features. Use another model.")
     if model.preprocessing.bands != context.data.preprocessing.bands:
         raise FewlabelError("The model of --init takes other bands than the images of DATA have.")
-    scores = context.run_once(
-        "Scoring", lambda _: _score(context, model.network, preset, evaluation)
-    )
+    scores = context.run_once("Scoring", lambda _: _score(context, networks[0], preset, evaluation))
     rows = []
     for protocol in evaluation.protocols:
         overall, by_class = scores[protocol.name].T

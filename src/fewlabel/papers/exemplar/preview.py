@@ -11,7 +11,7 @@ import torch
 from fewlabel.augment import Transformations, Views
 from fewlabel.config import SeededOptions
 from fewlabel.data.sources import Images, find_images
-from fewlabel.fit.intake import read_for_training
+from fewlabel.fit.reading import read_for_training
 from fewlabel.outputs import OutputFile, is_in_ledger
 from fewlabel.papers.exemplar.training import ExemplarSettings
 from fewlabel.papers.figures import ImageGrid, save_figure
@@ -38,7 +38,7 @@ def preview(
     inputs = [images] if is_in_ledger(Path(out)) else [images, [entry.name for entry in entries]]
     output = OutputFile(out, overwrite=options.overwrite, reads=inputs)
     chosen = [entries[row] for row in rng.permutation(len(entries))[:_PATCHES]]
-    read, _ = read_for_training(chosen, QUIET, size=_SIZE, stack=options.stack)
+    read = read_for_training(chosen, QUIET, size=_SIZE, stack=options.stack)
     pixels = torch.from_numpy(read.pixels)
     seeds = settings.sample_seeds(pixels, _PATCHES, rng)
     views = Views(pixels, read.preprocessing, settings.transformations, settings.view)

@@ -53,4 +53,4 @@ class TwoScalePyramid(nn.Module):
 
 def _compute_maps(network: Network, images: Tensor) -> Iterator[Tensor]:
     # MPS cannot pool over cells of uneven size.
-    return (maps.cpu() if maps.is_mps else maps for maps in network.maps(images))
+    return (maps.cpu() if maps.is_mps else maps for maps in network.compute_maps(images))

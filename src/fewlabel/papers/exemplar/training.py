@@ -13,10 +13,9 @@ from fewlabel.engine.optimisers import build_muon_and_adam
 from fewlabel.engine.schedules import compute_trapezoid_factor
 from fewlabel.engine.trainer import Trainer
 from fewlabel.errors import FewlabelError
-from fewlabel.fit import plan
 from fewlabel.models.network import Network
 from fewlabel.objectives.contrastive import ContrastiveObjective
-from fewlabel.objectives.surrogate import SurrogateObjective
+from fewlabel.objectives.surrogate import SEED_WINDOWS, SurrogateObjective
 from fewlabel.papers.exemplar.merging import find_nearest_patches, merge_classes
 from fewlabel.papers.optimisation import PlateauSchedule, build_sgd
 
@@ -34,7 +33,7 @@ class ExemplarSettings:
     samples: int | None = 150  # its K; None for fresh views at every step
     transformations: Transformations = field(default_factory=Transformations.exemplar)
     view: int = 32  # the side of a view, in pixels
-    windows: tuple[float, ...] = plan.SEED_WINDOWS  # the sides of the seed patches
+    windows: tuple[float, ...] = SEED_WINDOWS  # the sides of the seed patches
     batch: int = 128
     warm_up_classes: int = 100
     merge: bool = False
@@ -79,7 +78,7 @@ def train_exemplar(
             contrast = ContrastiveObjective(
                 network, network.width, views, seeds, batch=settings.batch
             )
-            optimisers = build_muon_and_adam(contrast.to(device), *plan.RATES)
+            optimisers = build_muon_and_adam(contrast.to(device))
             return network, {
                 "steps": trainer.train(
                     "Pretraining", contrast, optimisers, compute_trapezoid_factor, budget

@@ -1,0 +1,166 @@
+"""Balanced accuracy, time and memory of `fewlabel fit` and of a frozen DINOv2 script.
+
+Each SET is a folder with class folders in train/ and test/. A task is one draw of a few labels a
+class and a pool of other training images without their labels. The test images are split once
+into a validation part, for tuning, and a scored part, for final figures (--scored).
+
+Results are appended to a file, so that a stopped run goes on where it was, and are printed as a
+table. Options that this script does not know, such as --minutes 1, go to `fewlabel fit`.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import recall_score
+
+import fewlabel
+from fewlabel.data.tables import write_table
+
+POOL, TEST_IMAGES = 2000, 600
+SCRIPT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+
+
+@dataclass
+class Task:
+    """Image files, whose folders are named after their classes."""
+
+    labeled: list[Path]
+    pool: list[Path]
+    test: list[Path]
+
+
+def draw_task(folder, seed, labels, scored):
+    classes, rng = sorted(path.name for path in (folder / "train").iterdir()), random.Random(seed)
+    labels, each = labels or (25 if len(classes) == 2 else 10), TEST_IMAGES // len(classes)
+    task = Task([], [], [])
+    for name in classes:
+        train, test = (sorted((folder / split / name).iterdir()) for split in ("train", "test"))
+        rng.shuffle(train)
+        random.Random(0).shuffle(test)
+        task.labeled += train[:labels]
+        task.pool += train[labels:]
+        task.test += test[:each] if scored else test[each : 2 * each]
+    rng.shuffle(task.pool)
+    del task.pool[POOL:]
+    if len(set(list_classes(task.test))) < len(classes):  # too small for a validation part
+        task.test = task.pool
+    return task
+
+
+def list_classes(files):
+    return [file.parent.name for file in files]
+
+
+def run_script(task):
+    """Do what a competent user would: logistic regression on a frozen backbone's class token."""
+    import timm
+    import torch
+
+    started = time.monotonic()
+    network = timm.create_model(SCRIPT_BACKBONE, pretrained=True, img_size=224).eval()
+    mean, std = (torch.tensor(network.pretrained_cfg[key]) for key in ("mean", "std"))
+
+    @torch.inference_mode()
+    def embed(files):
+        images = [Image.open(f).convert("RGB").resize((224, 224), Image.BICUBIC) for f in files]
+        batches = torch.from_numpy(np.stack(images)).split(8)
+        return torch.cat([network(((x / 255 - mean) / std).permute(0, 3, 1, 2)) for x in batches])
+
+    probe = LogisticRegression(max_iter=1000).fit(embed(task.labeled), list_classes(task.labeled))
+    seconds = time.monotonic() - started
+    return probe.predict(embed(task.test)), {"seconds": seconds}
+
+
+def run_fewlabel(task, options):
+    """Run the command, timed from start-up to exit, with nothing cached but the backbone."""
+    with tempfile.TemporaryDirectory() as name:
+        labeled, pool, model = (Path(name, file) for file in ("labeled.csv", "pool.csv", "model"))
+        write_table(labeled, ("path", "label"), ([str(f), f.parent.name] for f in task.labeled))
+        write_table(pool, ("path",), ([str(file)] for file in task.pool))
+        command = ["-m", "fewlabel", "fit", labeled, "--unlabeled", pool, "--out", model, *options]
+        started = time.monotonic()
+        process = subprocess.Popen(
+            [sys.executable, *command], env=os.environ | {"FEWLABEL_CACHE": name}
+        )
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.monotonic() - started
+        if status:
+            sys.exit("fit failed")
+        classifier = fewlabel.load(model).set_params(verbose=False)
+    gigabytes = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    facts = {"seconds": seconds, "gigabytes": gigabytes, "estimate": vars(classifier.estimate_)}
+    return classifier.predict(task.test), facts
+
+
+def print_table(results):
+    """Print a column for each contender, with each set's mean over its draws."""
+    columns = defaultdict(lambda: defaultdict(list))
+    for result in results:
+        columns[result["contender"]][result["set"]].append(result)
+
+    def format_cell(sets):
+        if not sets or not all(sets):
+            return ""
+        accuracy, seconds = (
+            np.mean([np.mean([run[key] for run in runs]) for runs in sets])
+            for key in ("accuracy", "seconds")
+        )
+        return f"{100 * accuracy:.1f} in {seconds:.0f} s"
+
+    names = [*dict.fromkeys(result["set"] for result in results)]
+    print("|", " | ".join(["set", *columns]), "|\n" + "|---" * (1 + len(columns)) + "|")
+    for title, members in [*((name, [name]) for name in names), ("mean", names)]:
+        cells = (format_cell([column[name] for name in members]) for column in columns.values())
+        print("|", " | ".join([title, *cells]), "|")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("sets", type=lambda text: Path(text).absolute(), nargs="+", metavar="SET")
+    parser.add_argument("--results", type=Path, required=True, metavar="FILE.jsonl")
+    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--labels", type=int, help="a class; 10, or 25 if there are two classes")
+    parser.add_argument("--scored", action="store_true", help="never use this for tuning")
+    parser.add_argument(
+        "--contenders",
+        nargs="+",
+        choices=["auto", "none", "script"],
+        default=["auto", "none", "script"],
+        help="fit's --init, or the script",
+    )
+    arguments, options = parser.parse_known_args()
+    arguments.results.touch()
+    results = [*map(json.loads, arguments.results.read_text().splitlines())]
+    setting = {"scored": arguments.scored, "labels": arguments.labels}
+    results = [result for result in results if setting.items() <= result.items()]
+    for seed in range(arguments.draws):
+        for folder in arguments.sets:
+            task = draw_task(folder, seed, arguments.labels, arguments.scored)
+            for name in arguments.contenders:
+                flags = ["--init", name, *options]
+                contender = name if name == "script" else " ".join(flags)
+                key = setting | {"set": folder.name, "draw": seed, "contender": contender}
+                if any(key.items() <= result.items() for result in results):
+                    continue
+                guesses, facts = run_script(task) if name == "script" else run_fewlabel(task, flags)
+                accuracy = recall_score(list_classes(task.test), guesses, average="macro")
+                results.append(key | {"accuracy": accuracy} | facts)
+                with arguments.results.open("a") as file:
+                    print(json.dumps(results[-1]), file=file)
+    print_table(results)
+
+
+if __name__ == "__main__":
+    main()

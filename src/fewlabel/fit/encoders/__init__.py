@@ -1,0 +1,26 @@
+"""The sources of features that `fit` weighs against each other.
+
+To add one, subclass `Encoder` in a new file, and add it to ENCODERS.
+"""
+
+from fewlabel.fit.encoders.backbone import BackboneEncoder
+from fewlabel.fit.encoders.base import Encoder, Probe, Request
+from fewlabel.fit.encoders.defects import DefectEncoder
+from fewlabel.fit.encoders.scratch import ScratchEncoder
+
+__all__ = ["ENCODERS", "Encoder", "Probe", "Request", "choose_encoders"]
+
+# Of two that the held-out labels cannot tell apart, the earlier is kept.
+ENCODERS: list[type[Encoder]] = [
+    BackboneEncoder,
+    ScratchEncoder,
+    DefectEncoder,
+]
+
+
+def choose_encoders(request: Request) -> list[Encoder]:
+    """Make the encoders that suit these options and images, or those of the starting model."""
+    if request.start:
+        branches = [(kind, request.start.network.get_branch(kind.name)) for kind in ENCODERS]
+        return [kind.restore(branch, request) for kind, branch in branches if branch]
+    return [encoder for kind in ENCODERS if (encoder := kind.propose(request))]

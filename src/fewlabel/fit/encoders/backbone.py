@@ -1,0 +1,216 @@
+"""The encoder that is a frozen, pretrained backbone: DINOv2 by default, or any from timm."""
+
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewlabel.augment import Windows
+from fewlabel.augment.windows import Indices
+from fewlabel.data.images import hash_bytes
+from fewlabel.engine.schedules import compute_trapezoid_factor
+from fewlabel.errors import FewlabelError
+from fewlabel.fit.budget_plan import Stage
+from fewlabel.fit.calibration import measure_stacking_loss
+from fewlabel.fit.context import RunContext
+from fewlabel.fit.encoders import pretrained
+from fewlabel.fit.encoders.augmentation_search import AugmentationPolicy
+from fewlabel.fit.encoders.base import Encoder, EncoderSettings, Request
+from fewlabel.fit.labels import Labels
+from fewlabel.models.backbone import Backbone
+from fewlabel.models.ensemble import Branch
+from fewlabel.objectives.contrastive import ContrastiveObjective
+from fewlabel.outputs import compute_checksum
+
+_FEATURES, _ADAPTING = "Backbone features", "Adapting the backbone"
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackboneSettings(EncoderSettings):
+    """The settings of `BackboneEncoder`."""
+
+    folder: Path | None = None  # of the pretrained weights; a restored backbone has its own
+    size: int = 224
+    smaller_size: int | None = 112  # four times as fast, and used if the labels find it as good
+    depths: tuple[float, ...] = (0.5, 0.75, 1.0)  # middle layers keep texture and shape
+    penalty: float = 0.1
+    prior_weight: float = 2.0  # it is the best single encoder on most data
+    # It embeds about this many pixels in all, which bounds its time: 1,300 images at 224 px.
+    pixel_budget: int = 1300 * 224**2
+    most_pool: int = 3000
+    least_pool: int = 300
+    seconds_a_pixel: float = 1.6e-6
+    # For `pretrain` with a named backbone:
+    frozen_share: float = 0.58  # of the weight tensors; the early ones are slow and easy to ruin
+    adapting_steps: int = 100
+    adapting_batch: int = 32
+    transformer_rate: float = 3e-5
+    convolutional_rate: float = 3e-4
+
+
+class BackboneEncoder(Encoder):
+    """Gives features from several layers of a network that was pretrained on millions of photos."""
+
+    name = "backbone"
+    settings: BackboneSettings
+    network: Backbone
+
+    @classmethod
+    def propose(cls, request: Request) -> Self | None:
+        options, usual = request.options, BackboneSettings()
+        if options.starting_model:
+            if request.adapts_backbone and options.method == "marks":
+                raise FewlabelError("A backbone cannot learn from marks. Leave out --method.")
+            depths = () if request.adapts_backbone else usual.depths
+            size, folder = options.size or usual.size, _locate_named_backbone(request)
+            return cls(replace(usual, folder=folder, size=size, smaller_size=None, depths=depths))
+        if options.init == "none" or not (default := _fetch_default_backbone(request)):
+            return None
+        if options.size and options.size > usual.size:
+            return cls(replace(usual, folder=default, size=options.size, smaller_size=None))
+        return cls(replace(usual, folder=default))
+
+    @classmethod
+    def restore(cls, branch: Branch, request: Request) -> Self:
+        return cls(BackboneSettings(size=branch.size, smaller_size=None), branch.network)
+
+    def identify(self) -> str:
+        folder = self.settings.folder
+        return f"{self.name} {folder and compute_checksum(folder / pretrained.WEIGHTS)}"
+
+    def plan_stages(self, run: RunContext, labels: Labels | None) -> dict[str, Stage]:
+        settings = self.settings
+        if labels:
+            # Only the labels' features are planned here. The pool's have a stage of their own.
+            seconds = max(len(labels), settings.least_pool) * settings.size**2
+            return {_FEATURES: Stage(0, seconds * settings.seconds_a_pixel)}
+        alone = len(run.start.network.branches) == 1 if run.start else run.options.starting_model
+        return {_ADAPTING: Stage(settings.adapting_steps, 1.0)} if alone else {}
+
+    def prepare(self, run: RunContext, labels: Labels | None) -> None:
+        if labels:
+            self._choose_size(run, labels)
+            cost = self.settings.size**2 * np.ceil(run.images.preprocessing.bands / 3)
+            affordable = self.settings.pixel_budget / cost - len(labels)
+            if not run.options.minutes:  # or else the time left sets the pool's size
+                pool = int(np.clip(affordable, self.settings.least_pool, self.settings.most_pool))
+                self.settings = replace(self.settings, most_pool=pool)
+            return
+        self._load(run, self.settings.size)
+        if _ADAPTING in run.plan.stages:
+            self._adapt(run)
+
+    def list_probe_widths(self) -> list[int]:
+        # The last layer alone is the better on everyday objects.
+        return [*{self.network.width: None, self.network.last_layer_width: None}]
+
+    def summarise(self) -> dict[str, Any]:
+        return {"backbone": self.network.architecture}
+
+    def compute_features(self, run: RunContext, rows: Indices) -> Tensor:
+        """Compute the features once in a run, also if it is resumed, since they are costly."""
+        name, compute = (
+            f"{self.settings.size} {hash_bytes(rows.tobytes())}",
+            super().compute_features,
+        )
+        return run.trainer.compute_once(f"{_FEATURES} {name}", lambda: compute(run, rows))
+
+    def _load(self, run: RunContext, size: int) -> None:
+        settings, preprocessing = self.settings, run.images.preprocessing
+        if not settings.folder:
+            return
+        self.network, size = pretrained.load_backbone(
+            settings.folder, bands=preprocessing.bands, size=size, depths=settings.depths
+        )
+        self.settings = replace(settings, size=size)
+        self.forget_embeddings()
+        if preprocessing.dtype != "uint8" or preprocessing.bands not in (1, 3):
+            # Measurements may fill little of their range, so each band gets a photo's contrast.
+            sample = run.views.sample().cpu()[:, self.network.band_order]
+            deviation, mean = torch.std_mean(sample, dim=(0, 2, 3))
+            self.network.mean.copy_(mean[:, None, None])
+            self.network.deviation.copy_(deviation.where(deviation > 1e-6, 1)[:, None, None])
+
+    def _choose_size(self, run: RunContext, labels: Labels) -> None:
+        """Take the smaller size, unless there is time for the larger and it scores better."""
+        settings, trainer = self.settings, run.trainer
+        deadline = run.plan.allot(_FEATURES).deadline
+        self._load(run, settings.smaller_size or settings.size)
+        if not settings.smaller_size:
+            return
+        started, smaller = time.monotonic(), dict(vars(self))
+        loss = self._measure_loss(run, labels)
+
+        def check_time() -> Tensor:
+            if deadline is None:
+                return torch.tensor(len(labels) * settings.size**2 <= settings.pixel_budget)
+            seconds = (time.monotonic() - started) * (settings.size / self.settings.size) ** 2
+            return torch.tensor(time.monotonic() + seconds < deadline)
+
+        if trainer.compute_once("Time for the backbone", check_time):
+            self._load(run, settings.size)
+            if trainer.process_group.broadcast(loss <= self._measure_loss(run, labels)):
+                vars(self).update(smaller)
+        trainer.reporter.say(f"The backbone sees the images at {self.settings.size} px.")
+
+    def _measure_loss(self, run: RunContext, labels: Labels) -> float:
+        scores = torch.stack([probe.held_out for probe in self.fit_probes(run, labels)], dim=2)
+        usable = labels.can_be_held_out
+        # Where no label can be held out, the larger size wins.
+        if not usable.any():
+            return -self.settings.size
+        return measure_stacking_loss(scores[usable], labels.indices[usable])
+
+    def _adapt(self, run: RunContext) -> None:
+        """Train the later layers on the contrastive form of Exemplar-CNN's objective."""
+        settings, trainer, weights = self.settings, run.trainer, [*self.network.parameters()]
+        for weight in weights[: int(settings.frozen_share * len(weights))]:
+            weight.requires_grad = False
+        policy = AugmentationPolicy().apply_options(run.options)
+        augmentations = replace(policy.build_transformations(), crop=(0.5, 1.0))
+        objective = ContrastiveObjective(
+            self.network,
+            self.network.width,
+            replace(run.views, augmentations=augmentations, size=settings.size),
+            Windows.whole(trainer.process_group.shard_rows(len(run.images.entries))),
+            batch=trainer.process_group.split_batch(settings.adapting_batch),
+            process_group=trainer.process_group,
+        ).to(trainer.hardware.device)
+        convolutional = any(isinstance(m, torch.nn.BatchNorm2d) for m in self.network.modules())
+        rate = settings.convolutional_rate if convolutional else settings.transformer_rate
+        groups: list[dict[str, Any]] = [
+            {"params": weights, "lr": rate},
+            {"params": [*objective.head.parameters()]},
+        ]
+        optimiser = torch.optim.AdamW(groups, 4e-3, weight_decay=0, fused=True)
+        budget = run.plan.allot(_ADAPTING)
+        trainer.train(_ADAPTING, objective, [optimiser], compute_trapezoid_factor, budget)
+
+
+def _locate_named_backbone(request: Request) -> Path:
+    if name := request.options.hub_name:
+        return pretrained.fetch_backbone(pretrained.HubModel(name), request.reporter)
+    folder = Path(request.options.starting_model or "").expanduser()
+    if not (folder / pretrained.WEIGHTS).is_file():
+        raise FewlabelError(f"{folder} has no {pretrained.WEIGHTS}, the one kind that is loaded.")
+    return folder
+
+
+def _fetch_default_backbone(request: Request) -> Path | None:
+    """Return the default backbone's folder, or warn and return None if any process lacks it."""
+    folder, problem = None, "Another machine of this run cannot download the backbone."
+    try:
+        folder = pretrained.fetch_backbone(pretrained.DEFAULT_BACKBONE, request.reporter)
+    except pretrained.DownloadError as error:
+        problem = str(error)
+    if request.process_group.all_agree(folder is not None):
+        return folder
+    request.reporter.warn(
+        f"{problem} Training from scratch, which is less accurate on most images. "
+        "Run it once with a network connection, or pass --init none."
+    )
+    return None

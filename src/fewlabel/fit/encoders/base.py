@@ -1,0 +1,174 @@
+"""The interface of an encoder: a source of features, with its own way of learning them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewlabel.augment import Views, take_rows
+from fewlabel.augment.windows import Indices
+from fewlabel.config import Options
+from fewlabel.engine.distributed import ProcessGroup
+from fewlabel.engine.trainer import check_finite
+from fewlabel.fit.budget_plan import Stage
+from fewlabel.fit.context import RunContext
+from fewlabel.fit.labels import Labels
+from fewlabel.inference.model import Model, compute_outputs
+from fewlabel.models.ensemble import Branch, FeatureExtractor
+from fewlabel.progress import Reporter
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """What is known before the images are read. `side` is their typical side, in pixels.
+
+    `labeled` is true for `fit` and false for `pretrain`. `start` is the fewlabel model of --init.
+    """
+
+    options: Options
+    side: int
+    labeled: bool
+    start: Model | None
+    reporter: Reporter
+    process_group: ProcessGroup
+
+    @property
+    def adapts_backbone(self) -> bool:
+        """Whether this is `pretrain` with a named backbone, which is then all that is trained."""
+        return bool(self.options.starting_model) and not self.labeled
+
+
+@dataclass(frozen=True, kw_only=True)
+class EncoderSettings:
+    """The settings that every encoder has. Each adds its own in a subclass."""
+
+    size: int  # the side, in pixels, at which its network sees the images
+    most_pool: int = 12_000  # the most unlabeled images that it embeds for pseudo-labels
+    penalty: float = 0.3  # of its linear probes on the labels
+    prior_weight: float = 1.0  # in the teacher, before the held-out labels are heard
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A linear classifier on the first `width` features of an encoder.
+
+    `held_out` has each label's out-of-fold scores, or NaN. `score` takes the rows of other images.
+    """
+
+    encoder: "Encoder"
+    width: int
+    held_out: Tensor
+    score: Callable[[Indices], Tensor]
+
+
+class Encoder(ABC):
+    """A source of features. `fit` calls the methods in the order in which they stand here.
+
+    A subclass needs `name`, `propose`, `restore` and `prepare`. By default its network is frozen
+    after `prepare`, and gets one linear probe.
+    """
+
+    name: ClassVar[str]  # in messages and in the model folder
+    network: FeatureExtractor  # exists once `prepare` has run
+
+    def __init__(self, settings: EncoderSettings, network: FeatureExtractor | None = None) -> None:
+        self.settings, self.restored = settings, network is not None
+        self._embeddings: dict[int, Tensor] = {}
+        if network is not None:
+            self.network = network
+
+    @classmethod
+    @abstractmethod
+    def propose(cls, request: Request) -> Self | None:
+        """Make an encoder for this request, or return None if it does not apply."""
+
+    @classmethod
+    @abstractmethod
+    def restore(cls, branch: Branch, request: Request) -> Self:
+        """Make an encoder around its branch of the starting model."""
+
+    def identify(self) -> str:
+        """Return text that must be the same when a run is resumed, and in all its processes."""
+        return self.name
+
+    def plan_stages(self, run: RunContext, labels: Labels | None) -> dict[str, Stage]:
+        """List the stages for which it will ask `run.plan` for a budget, by unique names."""
+        return {}
+
+    @abstractmethod
+    def prepare(self, run: RunContext, labels: Labels | None) -> None:
+        """Build the network and pretrain it. `labels` may guide choices, but are not learned."""
+
+    def fit_probes(self, run: RunContext, labels: Labels) -> list[Probe]:
+        """Fit linear probes on the labels, and score each label by a probe that lacks its group."""
+        features = self.embed(run, labels.images)
+
+        def fit_probe(width: int) -> Probe:
+            ridge = labels.fit_ridge(features[:, :width], penalty=self.settings.penalty)
+            held_out = ridge.score_held_out(features[:, :width])
+            return Probe(
+                self, width, held_out, lambda rows: ridge.score(self.embed(run, rows)[:, :width])
+            )
+
+        return [fit_probe(width) for width in self.list_probe_widths()]
+
+    def list_probe_widths(self) -> list[int]:
+        """List how many of the leading features each probe gets."""
+        return [self.network.width]
+
+    def fine_tune(  # noqa: B027 (optional)
+        self, run: RunContext, labels: Labels, sample_weight: np.ndarray
+    ) -> None:
+        """Train the network on the labels and pseudo-labels, and then call `forget_embeddings`."""
+
+    def summarise(self) -> dict[str, Any]:
+        """Return what it chose, as JSON for the model's `settings`."""
+        return {}
+
+    def draw_examples(self, run: RunContext, labels: Labels) -> tuple[str, np.ndarray] | None:
+        """Describe its augmentations for the report, with views of (images, views, bands, h, w)."""
+        return None
+
+    def build_branch(self, source: int) -> Branch:
+        """Wrap the network for images of `source` pixels."""
+        return Branch(self.name, self.network, source=source, size=self.settings.size)
+
+    def get_views(self, run: RunContext) -> Views:
+        """Return the stored images that it works on."""
+        return run.views
+
+    def embed(self, run: RunContext, rows: Indices) -> Tensor:
+        """Return the features of the images in these rows, computing each only once."""
+        if missing := [row for row in rows.tolist() if row not in self._embeddings]:
+            features = self.compute_features(run, np.array(missing))
+            self._embeddings |= zip(missing, features, strict=True)
+        found = [self._embeddings[row] for row in rows.tolist()]
+        return torch.stack(found) if found else torch.empty(0, self.network.width)
+
+    def forget_embeddings(self) -> None:
+        """Drop the features that `embed` has kept, since the network has changed."""
+        self._embeddings = {}
+
+    def compute_features(self, run: RunContext, rows: Indices) -> Tensor:
+        """Compute the features of whole images, as prediction will, shared among the processes."""
+        views, trainer = self.get_views(run), run.trainer
+        branch = self.build_branch(views.preprocessing.size).to(views.pixels.device)
+        at_a_time = 1 + 2**22 // max(self.settings.size, views.preprocessing.size) ** 2
+
+        def compute(own: Indices) -> Tensor:
+            features = []
+            with trainer.reporter.bar(f"Features ({self.name})") as show:
+                for start in range(0, len(own), at_a_time):
+                    pixels = take_rows(views.pixels, own[start : start + at_a_time])
+                    with trainer.hardware.autocast():
+                        features.append(compute_outputs(branch, pixels, views.preprocessing))
+                    show(min(1, (start + at_a_time) / len(own)))
+            return torch.cat(features).float()
+
+        features = trainer.process_group.map_rows(compute, rows, self.network.width)
+        check_finite("Training", [features])
+        return features

@@ -1,0 +1,235 @@
+"""The encoder that is trained from scratch on the user's images, first without their labels."""
+
+from copy import deepcopy
+from dataclasses import asdict, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
+
+from fewlabel.augment import (
+    Transformations,
+    Views,
+    Windows,
+    sample_seed_patches,
+    scale_in_batches,
+    take_rows,
+)
+from fewlabel.augment.windows import Indices
+from fewlabel.engine.optimisers import build_muon_and_adam
+from fewlabel.engine.schedules import compute_trapezoid_factor
+from fewlabel.fit.budget_plan import Stage
+from fewlabel.fit.calibration import TYPICAL_SCALE
+from fewlabel.fit.context import RunContext
+from fewlabel.fit.encoders.augmentation_search import AugmentationPolicy, search_augmentations
+from fewlabel.fit.encoders.base import Encoder, Probe, Request
+from fewlabel.fit.encoders.scratch_settings import ScratchSettings
+from fewlabel.fit.labels import Labels
+from fewlabel.inference.estimate import has_enough_labels
+from fewlabel.inference.model import Head
+from fewlabel.models.ensemble import Branch, Resize
+from fewlabel.models.network import Network
+from fewlabel.objectives.contrastive import ContrastiveObjective
+from fewlabel.objectives.disturb_label import DisturbLabelLoss
+from fewlabel.objectives.supervised import SupervisedObjective
+from fewlabel.objectives.surrogate import SurrogateObjective
+
+_PRETRAINING, _FINE_TUNING = "Pretraining", "Learning the labels"
+
+
+class ScratchEncoder(Encoder):
+    """A small network that learns the user's kind of image, which no backbone may have seen.
+
+    It is pretrained on Exemplar-CNN's task, and then fine-tuned with DisturbLabel.
+    """
+
+    name = "scratch"
+    settings: ScratchSettings
+    network: Network
+    _views: Views
+    _policy: AugmentationPolicy
+    _pretrained: bool
+    _folds: list[str]
+
+    @classmethod
+    def propose(cls, request: Request) -> Self | None:
+        options = request.options
+        if options.method == "marks" or request.adapts_backbone:
+            return None
+        return cls(ScratchSettings(size=options.size or ScratchSettings.choose_size(request.side)))
+
+    @classmethod
+    def restore(cls, branch: Branch, request: Request) -> Self:
+        return cls(ScratchSettings(size=request.options.size or branch.size), branch.network)
+
+    def plan_stages(self, run: RunContext, labels: Labels | None) -> dict[str, Stage]:
+        settings, stages, unlabeled = self.settings, {}, len(run.unlabeled)
+        if not labels or (unlabeled and not self.restored):
+            stages[_PRETRAINING] = settings.plan_pretraining(len(run.images.entries))
+        if labels:
+            count = min(settings.folds, len(np.unique(labels.groups)))
+            count *= has_enough_labels(labels[labels.can_be_held_out].counts)
+            # With many labels, one fold holds enough of them out.
+            count = min(count, int(np.ceil(settings.held_out_labels * count / len(labels))))
+            self._folds = [f"Fold {fold + 1} of {count}" for fold in range(count)]
+            stages |= dict.fromkeys(self._folds, settings.plan_fold(len(labels)))
+            stages[_FINE_TUNING] = settings.plan_fine_tuning(len(labels), unlabeled)
+        return stages
+
+    def prepare(self, run: RunContext, labels: Labels | None) -> None:
+        settings, trainer = self.settings, run.trainer
+        self._views = _shrink(run.views, settings.size)
+        found = None
+        if labels:
+            with trainer.fork_rng("Augmentation search") as rng:
+                found = search_augmentations(self._views, labels, rng)
+        chosen = trainer.process_group.broadcast(asdict(found or AugmentationPolicy()))
+        self._policy = policy = AugmentationPolicy(**chosen).apply_options(run.options)
+        trainer.reporter.say(f"Training a network at {settings.size} px, with {policy}.")
+        if not self.restored:
+            notation = settings.choose_network(run.options.minutes, policy.symmetries)
+            with trainer.fork_rng("Network"):
+                self.network = Network(
+                    run.options.network or notation,
+                    bands=self._views.preprocessing.bands,
+                    size=settings.choose_view(settings.pretraining_view),
+                )
+            resize = Resize(self._views.preprocessing.size, settings.size)
+            self.network.measure_inputs(resize(self._views.sample().cpu()))
+        elif labels and self.network.invariance not in (None, *policy.symmetries):
+            trainer.reporter.say("The starting model ignores direction; this one will not.")
+            self.network.drop_invariance()
+        self.network.to(trainer.hardware.device)
+        self._pretrained = self.restored or _PRETRAINING in run.plan.stages
+        if _PRETRAINING in run.plan.stages:
+            self._train(run, _PRETRAINING, self._build_pretraining_objective(run), 1.0)
+            self._update_batch_norm(run, np.arange(len(self._views.pixels)))
+
+    def fit_probes(self, run: RunContext, labels: Labels) -> list[Probe]:
+        """Fit a probe on the frozen features, and one on copies fine-tuned on each fold."""
+        # Random features are a poor probe, but with too few labels for folds they are the only one.
+        probes = super().fit_probes(run, labels) if self._pretrained or not self._folds else []
+        if not self._folds:
+            return probes
+        with run.trainer.fork_rng("Folds") as rng:
+            count = max(self.settings.folds, len(labels) // self.settings.held_out_labels)
+            folds = labels.assign_folds(count, rng)
+        held_out = torch.full((len(labels), len(labels.classes)), torch.nan, dtype=torch.float64)
+        members = []
+        for fold, stage in enumerate(self._folds):
+            member, training, kept = (
+                deepcopy(self, {id(self._views): self._views}),
+                labels[folds != fold],
+                folds == fold,
+            )
+            member._learn_labels(run, stage, training, None)
+            ridge = training.fit_ridge(member.embed(run, training.images))
+            held_out[kept] = ridge.score(member.embed(run, labels.images[kept]))
+            members.append((member, ridge))
+
+        def score(rows: Indices) -> Tensor:
+            return torch.stack([r.score(m.embed(run, rows)) for m, r in members]).mean(dim=0)
+
+        return [*probes, Probe(self, self.network.width, held_out, score)]
+
+    def fine_tune(self, run: RunContext, labels: Labels, sample_weight: np.ndarray) -> None:
+        self._learn_labels(run, _FINE_TUNING, labels, sample_weight)
+
+    def summarise(self) -> dict[str, Any]:
+        return asdict(self._policy)
+
+    def draw_examples(self, run: RunContext, labels: Labels) -> tuple[str, np.ndarray]:
+        views = self.settings.build_labeled_views(self._views, self._policy)
+        plain = replace(views, augmentations=Transformations())
+        with run.trainer.fork_rng("Examples") as rng:
+            windows = Windows.whole(labels.sample(4, rng).images[:4])
+            columns = [each.draw(windows, rng) for each in (plain, *[views] * 8)]
+        return str(self._policy), torch.stack(columns, dim=1).cpu().numpy()
+
+    def get_views(self, run: RunContext) -> Views:
+        return self._views
+
+    def _build_pretraining_objective(self, run: RunContext) -> nn.Module:
+        settings, process_group = self.settings, run.trainer.process_group
+        count, batch = (
+            len(self._views.pixels),
+            process_group.split_batch(settings.pretraining_batch),
+        )
+        policy = replace(self._policy, colour=max(self._policy.colour, settings.least_colour))
+        policy = policy.apply_options(run.options)
+        with run.trainer.fork_rng("Seeds") as rng:
+            if run.options.method == "surrogate":
+                views, sides = settings.build_surrogate_views(self._views, policy)
+                classes = min(count, settings.most_surrogate_classes)
+                seeds = sample_seed_patches(views.pixels, classes, sides, rng)
+                return SurrogateObjective(self.network, views, seeds, batch=batch)
+            return ContrastiveObjective(
+                self.network,
+                self.network.width,
+                settings.build_pretraining_views(self._views, policy),
+                Windows.whole(process_group.shard_rows(count)),
+                batch=batch,
+                process_group=process_group,
+            )
+
+    def _learn_labels(
+        self, run: RunContext, stage: str, labels: Labels, sample_weight: np.ndarray | None
+    ) -> None:
+        settings, trainer = self.settings, run.trainer
+        with trainer.fork_rng("Head") as rng:
+            head = Head(self.network.width, len(labels.classes), run.options.dropout)
+            balanced = labels.sample(settings.images_for_statistics, rng, oversample=True)
+        if self._pretrained:
+            # A random head's first gradients would undo what pretraining has taught.
+            features = self.embed(run, balanced.images)
+            weight, bias = balanced.fit_ridge(features).to_linear()
+            head.load_linear(TYPICAL_SCALE * weight, TYPICAL_SCALE * bias, features)
+        batch = settings.fine_tuning_batch if stage == _FINE_TUNING else settings.fold_batch
+        objective = SupervisedObjective(
+            nn.Sequential(self.network, head),
+            DisturbLabelLoss(run.options.alpha),
+            settings.build_labeled_views(self._views, self._policy),
+            labels.images,
+            labels.indices,
+            batch=trainer.process_group.split_batch(batch),
+            balanced=True,
+            sample_weight=sample_weight,
+        )
+        self._train(run, stage, objective, settings.lr_scale if self._pretrained else 1.0)
+        self._update_batch_norm(run, balanced.images)
+
+    def _train(self, run: RunContext, stage: str, objective: nn.Module, lr_scale: float) -> None:
+        optimisers = build_muon_and_adam(objective.to(run.trainer.hardware.device))
+        run.trainer.train(
+            stage,
+            objective,
+            optimisers,
+            lambda step, progress: lr_scale * compute_trapezoid_factor(step, progress),
+            run.plan.allot(stage),
+        )
+        self.forget_embeddings()
+
+    def _update_batch_norm(self, run: RunContext, rows: Indices) -> None:
+        """Measure the normalisation again on whole images, since training saw only crops."""
+        preprocessing, size = self._views.preprocessing, self.settings.size
+        with run.trainer.fork_rng("Statistics") as rng, run.trainer.hardware.autocast():
+            rows = rng.permutation(rows)[: self.settings.images_for_statistics]
+            batches = scale_in_batches(take_rows(self._views.pixels, rows), preprocessing, size)
+            update_bn(batches, self.build_branch(preprocessing.size).to(self._views.pixels.device))
+
+
+def _shrink(views: Views, size: int) -> Views:
+    """Copy the images at no more than `size`, since views are slow to cut from large ones."""
+    stored = views.preprocessing.size
+    if stored <= size:
+        return views
+    resize, parts = Resize(stored, size).to(views.pixels.device), []
+    for pixels in views.pixels.split(1 + 2**20 // stored**2):
+        small = resize(pixels.permute(0, 3, 1, 2).float()).permute(0, 2, 3, 1)
+        parts.append((small if pixels.is_floating_point() else small.round()).to(pixels.dtype))
+    preprocessing = replace(views.preprocessing, size=size)
+    return replace(
+        views, pixels=torch.cat(parts).contiguous(), preprocessing=preprocessing, size=size
+    )

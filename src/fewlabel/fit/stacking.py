@@ -1,0 +1,128 @@
+"""Step 3 of `fit`: weigh the encoders' linear probes, by held-out labels, into a teacher."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewlabel.augment.windows import Indices
+from fewlabel.fit.budget_plan import Stage
+from fewlabel.fit.calibration import fit_stacking_weights, measure_stacking_loss
+from fewlabel.fit.context import RunContext
+from fewlabel.fit.encoders import Encoder, Probe
+from fewlabel.fit.labels import Labels
+from fewlabel.models.neighbours import smooth_over_neighbours
+
+POOL_STAGE = "Features of the pool"
+_MOST_LABELS = 6000  # for the probes, whose time grows with the square of their labels
+_LEAST_POOL = 50  # fewer images have no useful neighbours
+# An encoder is dropped unless the held-out loss is this much higher without it, in nats.
+_LEAST_GAIN = 0.003
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """A weighted sum of probes.
+
+    `held_out` has its out-of-fold logits for `labels`, and `pool_logits` those for the unlabeled
+    images in the rows `pool`. `weights` are by encoder and the number of features probed.
+    """
+
+    labels: Labels
+    held_out: Tensor
+    pool: Indices
+    pool_logits: Tensor
+    weights: dict[tuple[Encoder, int], float]
+
+    @property
+    def shares(self) -> dict[Encoder, float]:
+        """The share of the weight that each encoder has."""
+        shares = dict.fromkeys((encoder for encoder, _ in self.weights), 0.0)
+        for (encoder, _), weight in self.weights.items():
+            shares[encoder] += weight / sum(self.weights.values())
+        return shares
+
+
+def plan_pool(run: RunContext) -> dict[str, Stage]:
+    """Set a quarter of the time aside for the features of unlabeled images."""
+    seconds = sum(stage.seconds for stage in run.plan.stages.values())
+    return {POOL_STAGE: Stage(0, seconds / 3 + 1)} if len(run.unlabeled) >= _LEAST_POOL else {}
+
+
+def sample_probed_labels(run: RunContext, labels: Labels) -> Labels:
+    """Return the labels that linear probes are fitted on: all, unless there are thousands."""
+    with run.trainer.fork_rng("Probed labels") as rng:
+        return labels if len(labels) <= _MOST_LABELS else labels.sample(_MOST_LABELS, rng)
+
+
+def build_teacher(run: RunContext, encoders: Sequence[Encoder], labels: Labels) -> Teacher:
+    """Fit each encoder's probes, drop the encoders that add nothing, and stack the rest."""
+    probes = [probe for encoder in encoders for probe in encoder.fit_probes(run, labels)]
+    scored = torch.stack([probe.held_out for probe in probes]).isfinite().all(dim=(0, 2)).numpy()
+    scored &= labels.can_be_held_out & ~np.isin(labels.images, run.find_learned_labels())
+    truth = labels.indices[scored]
+
+    def stack(probes: Sequence[Probe]) -> tuple[Tensor, Indices, Tensor]:
+        scores = torch.stack([probe.held_out for probe in probes], dim=2)[torch.from_numpy(scored)]
+        counts = [sum(other.encoder is probe.encoder for other in probes) for probe in probes]
+        priors = torch.tensor([probe.encoder.settings.prior_weight for probe in probes])
+        return scores, truth, priors / torch.tensor(counts)
+
+    # Before the pool is embedded, which is where a dropped encoder would spend most of its time.
+    for encoder in reversed(encoders):
+        rest = [probe for probe in probes if probe.encoder is not encoder]
+        if rest and len(truth):
+            gain = measure_stacking_loss(*stack(rest)) - measure_stacking_loss(*stack(probes))
+            probes = rest if run.trainer.process_group.broadcast(gain < _LEAST_GAIN) else probes
+    kept = [*dict.fromkeys(probe.encoder for probe in probes)]
+    for encoder in set(encoders) - set(kept):
+        for name in encoder.plan_stages(run, labels):
+            run.plan.stages.pop(name, None)
+
+    pool = _choose_pool(run, kept, probes)
+    if len(pool):
+        probes += [_fit_neighbour_probe(run, encoder, labels, pool) for encoder in kept]
+    scores, _, prior = stack(probes)
+    weights = fit_stacking_weights(scores, truth, prior)
+    weights = weights.new_tensor(run.trainer.process_group.broadcast(weights.tolist()))
+    pool_logits = torch.stack([probe.score(pool) for probe in probes], dim=2) @ weights
+    merged = {(probe.encoder, probe.width): 0.0 for probe in probes}
+    for probe, weight in zip(probes, weights.tolist(), strict=True):
+        merged[probe.encoder, probe.width] += weight
+    teacher = Teacher(labels[scored], scores @ weights, pool, pool_logits, merged)
+    if len(encoders) > 1:
+        shares = (f"{each.name} {teacher.shares.get(each, 0):.0%}" for each in encoders)
+        run.trainer.reporter.say(f"The held-out labels weigh the encoders: {', '.join(shares)}.")
+    return teacher
+
+
+def _choose_pool(run: RunContext, encoders: Sequence[Encoder], probes: Sequence[Probe]) -> Indices:
+    """Choose the unlabeled images to pseudo-label: as many as the encoders have time for."""
+    if POOL_STAGE not in run.plan.stages:
+        return run.unlabeled[:0]
+    pool = run.unlabeled[: min(encoder.settings.most_pool for encoder in encoders)]
+    deadline = run.plan.allot(POOL_STAGE).deadline
+    done = len(pool) if deadline is None else 0
+    while deadline and done < len(pool):
+        started, step = time.monotonic(), max(_LEAST_POOL, done // 4)
+        for probe in probes:
+            probe.score(pool[done : done + step])
+        done += step
+        late = torch.tensor(2 * time.monotonic() - started > deadline)
+        if run.trainer.compute_once(f"{POOL_STAGE} {done}", late.clone):
+            break
+    return pool[:done]
+
+
+def _fit_neighbour_probe(run: RunContext, encoder: Encoder, labels: Labels, pool: Indices) -> Probe:
+    """Fit a probe on features averaged over neighbours, which spreads labels through clusters."""
+    features = encoder.embed(run, np.concatenate([labels.images, pool]))
+    known, unknown = smooth_over_neighbours(features).split([len(labels), len(pool)])
+    ridge = labels.fit_ridge(known)
+    # It can score only the pool, which is all that it is asked for.
+    return Probe(
+        encoder, features.shape[1], ridge.score_held_out(known), lambda _: ridge.score(unknown)
+    )
