@@ -3,17 +3,16 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
-from fewlabel.engine.optimisers import build_muon_and_adam
-from fewlabel.engine.schedules import compute_trapezoid_factor
 from fewlabel.fit.budget_plan import Stage
 from fewlabel.fit.context import RunContext
 from fewlabel.fit.encoders.base import Encoder, EncoderSettings, Request
+from fewlabel.fit.encoders.training import train_stage
 from fewlabel.fit.labels import Labels
 from fewlabel.models.defect_detector import DefectDetector
 from fewlabel.models.ensemble import Branch
 from fewlabel.objectives.synthetic_defects import SyntheticDefectObjective
 
-_STAGE = "Pretraining on synthetic defects"
+_PRETRAINING = "Pretraining on synthetic defects"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,9 +29,8 @@ class DefectSettings(EncoderSettings):
     )
     crop: int = 64
     batch: int = 32
-    steps: int = 600  # 1,500 did no better
+    steps: int = 600  # 1,500 did no better, and nor did fine-tuning on the labels
     seconds_a_step: float = 0.035
-    adam_rate: float = 8e-3
 
 
 class DefectEncoder(Encoder):
@@ -59,7 +57,7 @@ class DefectEncoder(Encoder):
         if self.restored and (labels or not isinstance(self.network, DefectDetector)):
             return {}
         steps = self.settings.steps
-        return {_STAGE: Stage(steps, steps * self.settings.seconds_a_step)}
+        return {_PRETRAINING: Stage(steps, steps * self.settings.seconds_a_step)}
 
     def prepare(self, run: RunContext, labels: Labels | None) -> None:
         settings, trainer, views = self.settings, run.trainer, run.views
@@ -69,14 +67,11 @@ class DefectEncoder(Encoder):
                 bands = views.preprocessing.bands
                 self.network = DefectDetector(settings.notation, bands=bands, size=crop)
             self.network.trunk.measure_inputs(views.sample().cpu())
-        if _STAGE in run.plan.stages and isinstance(self.network, DefectDetector):
+        if _PRETRAINING in run.plan.stages and isinstance(self.network, DefectDetector):
             batch = trainer.process_group.split_batch(settings.batch)
-            objective = SyntheticDefectObjective(
-                self.network, replace(views, size=crop), batch=batch
-            ).to(trainer.hardware.device)
-            optimisers = build_muon_and_adam(objective, adam_rate=settings.adam_rate)
-            budget = run.plan.allot(_STAGE)
-            trainer.train(_STAGE, objective, optimisers, compute_trapezoid_factor, budget)
+            crops = replace(views, size=crop)
+            objective = SyntheticDefectObjective(self.network, crops, batch=batch)
+            train_stage(run, self, _PRETRAINING, objective)
 
     def list_probe_widths(self) -> list[int]:
         anomalies = getattr(self.network, "anomaly_width", self.network.width)

@@ -18,22 +18,17 @@ from fewlabel.augment import (
     take_rows,
 )
 from fewlabel.augment.windows import Indices
-from fewlabel.engine.optimisers import build_muon_and_adam
-from fewlabel.engine.schedules import compute_trapezoid_factor
 from fewlabel.fit.budget_plan import Stage
-from fewlabel.fit.calibration import TYPICAL_SCALE
 from fewlabel.fit.context import RunContext
 from fewlabel.fit.encoders.augmentation_search import AugmentationPolicy, search_augmentations
 from fewlabel.fit.encoders.base import Encoder, Probe, Request
 from fewlabel.fit.encoders.scratch_settings import ScratchSettings
+from fewlabel.fit.encoders.training import build_supervised_objective, train_stage
 from fewlabel.fit.labels import Labels
 from fewlabel.inference.estimate import has_enough_labels
-from fewlabel.inference.model import Head
 from fewlabel.models.ensemble import Branch, Resize
 from fewlabel.models.network import Network
 from fewlabel.objectives.contrastive import ContrastiveObjective
-from fewlabel.objectives.disturb_label import DisturbLabelLoss
-from fewlabel.objectives.supervised import SupervisedObjective
 from fewlabel.objectives.surrogate import SurrogateObjective
 
 _PRETRAINING, _FINE_TUNING = "Pretraining", "Learning the labels"
@@ -104,7 +99,7 @@ class ScratchEncoder(Encoder):
         self.network.to(trainer.hardware.device)
         self._pretrained = self.restored or _PRETRAINING in run.plan.stages
         if _PRETRAINING in run.plan.stages:
-            self._train(run, _PRETRAINING, self._build_pretraining_objective(run), 1.0)
+            train_stage(run, self, _PRETRAINING, self._build_pretraining_objective(run))
             self._update_batch_norm(run, np.arange(len(self._views.pixels)))
 
     def fit_probes(self, run: RunContext, labels: Labels) -> list[Probe]:
@@ -177,39 +172,20 @@ class ScratchEncoder(Encoder):
     def _learn_labels(
         self, run: RunContext, stage: str, labels: Labels, sample_weight: np.ndarray | None
     ) -> None:
-        settings, trainer = self.settings, run.trainer
-        with trainer.fork_rng("Head") as rng:
-            head = Head(self.network.width, len(labels.classes), run.options.dropout)
-            balanced = labels.sample(settings.images_for_statistics, rng, oversample=True)
-        if self._pretrained:
-            # A random head's first gradients would undo what pretraining has taught.
-            features = self.embed(run, balanced.images)
-            weight, bias = balanced.fit_ridge(features).to_linear()
-            head.load_linear(TYPICAL_SCALE * weight, TYPICAL_SCALE * bias, features)
-        batch = settings.fine_tuning_batch if stage == _FINE_TUNING else settings.fold_batch
-        objective = SupervisedObjective(
-            nn.Sequential(self.network, head),
-            DisturbLabelLoss(run.options.alpha),
+        settings = self.settings
+        objective = build_supervised_objective(
+            run,
+            self,
+            labels,
             settings.build_labeled_views(self._views, self._policy),
-            labels.images,
-            labels.indices,
-            batch=trainer.process_group.split_batch(batch),
-            balanced=True,
+            batch=settings.fine_tuning_batch if stage == _FINE_TUNING else settings.fold_batch,
             sample_weight=sample_weight,
+            warm_start=self._pretrained,
         )
-        self._train(run, stage, objective, settings.lr_scale if self._pretrained else 1.0)
+        train_stage(run, self, stage, objective, settings.lr_scale if self._pretrained else 1.0)
+        with run.trainer.fork_rng("Balanced labels") as rng:
+            balanced = labels.sample(settings.images_for_statistics, rng, oversample=True)
         self._update_batch_norm(run, balanced.images)
-
-    def _train(self, run: RunContext, stage: str, objective: nn.Module, lr_scale: float) -> None:
-        optimisers = build_muon_and_adam(objective.to(run.trainer.hardware.device))
-        run.trainer.train(
-            stage,
-            objective,
-            optimisers,
-            lambda step, progress: lr_scale * compute_trapezoid_factor(step, progress),
-            run.plan.allot(stage),
-        )
-        self.forget_embeddings()
 
     def _update_batch_norm(self, run: RunContext, rows: Indices) -> None:
         """Measure the normalisation again on whole images, since training saw only crops."""
