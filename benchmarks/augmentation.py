@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from harness import calls_a_second, images, machine, race
+from harness import describe_machine, images, measure_call_rate, race
 
 from fewlabel.engine.hardware import keep_freed_memory
 
@@ -83,7 +83,7 @@ def torchvision(batch):
 def views_a_second(contender, sizes, seconds):
     torch.set_num_threads(1)
     keep_freed_memory()
-    return [BATCH * calls_a_second(contender(images(BATCH, size)), seconds) for size in sizes]
+    return [BATCH * measure_call_rate(contender(images(BATCH, size)), seconds) for size in sizes]
 
 
 def main():
@@ -98,7 +98,7 @@ def main():
         for library in (fewlabel, kornia, albumentations, torchvision)
     }
     results = race(contenders, arguments.rounds)
-    print(f"{machine()}, of which one thread is used")
+    print(f"{describe_machine()}, of which one thread is used")
     for column, size in enumerate(arguments.sizes):
         rates = {name: values[column] for name, values in results.items()}
         listed = ", ".join(f"{name} {rate:,.0f}" for name, rate in rates.items())

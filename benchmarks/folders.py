@@ -12,13 +12,13 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from harness import machine, race, untrained_classifier, write_folder
+from harness import describe_machine, race, save_untrained_classifier, write_folder
 
 import fewlabel
 from fewlabel.data.preprocessing import Decoding
 from fewlabel.data.reader import read_images
 from fewlabel.data.sources import find_labeled
-from fewlabel.engine.hardware import Hardware, keep_freed_memory
+from fewlabel.engine.hardware import keep_freed_memory
 from fewlabel.progress import QUIET
 
 # Images, their side, the side that they are read at, classes, and the file type.
@@ -31,10 +31,9 @@ CASES = {
     "224-px": (10_000, (224, 224), 64, 10, "jpg"),
     "12-megapixels": (200, (4000, 3000), 64, 10, "jpg"),
 }
-DINO, DINO_SIZE, DINO_IMAGES = "vit_small_patch14_dinov2", 112, 256
 
 
-def timed(work):
+def time_call(work):
     started = time.perf_counter()
     work()
     return time.perf_counter() - started
@@ -54,26 +53,20 @@ def loader(folder, size, workers):
 
 def usual_reading(folder, size, workers):
     batches = loader(folder, size, workers)
-    return timed(lambda: [len(images) for images, _ in batches()])
+    return time_call(lambda: [len(images) for images, _ in batches()])
 
 
 def usual_prediction(folder, model, workers):
     """The same layers and weights, laid out as PyTorch does by default."""
     module = fewlabel.load(model).to_module().to(memory_format=torch.contiguous_format)
-    batches, layers = loader(folder, module.preprocessing.size, workers), module.network.layers
+    batches, layers = (
+        loader(folder, module.preprocessing.size, workers),
+        module.network.branches[0].network.layers,
+    )
     with torch.inference_mode():
-        return timed(lambda: [module.head(layers(x).mean((2, 3))).softmax(1) for x, _ in batches()])
-
-
-def dino():
-    """Images a second of the untrained network alone, in bfloat16 where that is native."""
-    import timm
-
-    network = timm.create_model(DINO, img_size=DINO_SIZE, num_classes=0).eval()
-    batches = torch.rand(DINO_IMAGES, 3, DINO_SIZE, DINO_SIZE).split(64)
-    with torch.inference_mode(), Hardware.choose("cpu").autocast():
-        network(batches[0])
-        return DINO_IMAGES / timed(lambda: [network(batch) for batch in batches])
+        return time_call(
+            lambda: [module.head(layers(x).mean((2, 3))).softmax(1) for x, _ in batches()]
+        )
 
 
 def reading(folder, size, *, cached):
@@ -81,20 +74,20 @@ def reading(folder, size, *, cached):
     if not cached:
         shutil.rmtree(os.environ["FEWLABEL_CACHE"], ignore_errors=True)
     entries = partial(find_labeled, folder, None, "train", QUIET)
-    return timed(lambda: read_images(entries(), Decoding(size=size), QUIET))
+    return time_call(lambda: read_images(entries(), Decoding(size=size), QUIET))
 
 
 def applying(method, folder, model):
     """Through the API, with nothing cached."""
     shutil.rmtree(os.environ["FEWLABEL_CACHE"], ignore_errors=True)
     classifier = fewlabel.load(model, device="cpu").set_params(verbose=False)
-    return timed(lambda: getattr(classifier, method)(folder))
+    return time_call(lambda: getattr(classifier, method)(folder))
 
 
 def compare(case, scratch, arguments):
     count, shape, size, classes, suffix = CASES[case]
     folder = write_folder(arguments.images or scratch, count, shape, classes, suffix)
-    model = untrained_classifier(scratch / case, size, classes)
+    model = save_untrained_classifier(scratch / case, size, classes)
     contenders = {
         "cold": partial(reading, folder, size, cached=False),
         "cached": partial(reading, folder, size, cached=True),
@@ -118,7 +111,7 @@ def main():
     parser.add_argument("--workers", type=int, nargs="+", default=sorted({0, 1, os.cpu_count()}))
     parser.add_argument("--images", type=Path, help="a folder to keep the generated images in")
     arguments = parser.parse_args()
-    print(f"{machine()}; DINOv2-small: {race({DINO: dino}, 1)[DINO]:.0f} images/s", flush=True)
+    print(describe_machine(), flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["FEWLABEL_CACHE"] = str(Path(scratch, "cache"))
         for case in arguments.cases:

@@ -5,22 +5,17 @@ import multiprocessing
 import platform
 import time
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 
 import numpy as np
 import torch
 from PIL import Image
 
-from fewlabel.augment import Views, Windows
 from fewlabel.data.preprocessing import Preprocessing
-from fewlabel.engine.optimisers import build_muon_and_adam
-from fewlabel.engine.trainer import Trainer
-from fewlabel.fit.invariances import Invariances
-from fewlabel.fit.plan import RATES, Pace, default_network
+from fewlabel.fit.encoders.scratch_settings import ScratchSettings
 from fewlabel.inference.model import Head, Model
 from fewlabel.inference.model_folder import save_model
+from fewlabel.models.ensemble import Branch, Ensemble
 from fewlabel.models.network import Network
-from fewlabel.objectives.contrastive import ContrastiveObjective
 
 
 def images(count, size):
@@ -49,35 +44,21 @@ def write_folder(parent, count, shape, classes, suffix):
     return folder
 
 
-def untrained_classifier(folder, size, classes, notation=None):
-    """By default, with the network of `fit`. Its speed does not depend on its weights."""
-    network = Network(notation or default_network(size), bands=3, size=size)
+def save_untrained_classifier(folder, size, classes):
+    """Save a model with the from-scratch network, whose speed does not depend on its weights."""
+    network = Network(ScratchSettings(size=size).choose_network(None, []), bands=3, size=size)
     network.measure_inputs(torch.rand(8, 3, size, size))
-    preprocessing, head = Preprocessing(size=size, bands=3), Head(network.width, classes)
-    names = [f"class {index}" for index in range(classes)]
-    save_model(
-        Model(preprocessing=preprocessing, network=network, head=head, classes=names), folder
+    model = Model(
+        preprocessing=Preprocessing(size=size, bands=3),
+        network=Ensemble([Branch("scratch", network, source=size, size=size)]),
+        head=Head(network.width, classes),
+        classes=[f"class {index}" for index in range(classes)],
     )
+    save_model(model, folder)
     return folder
 
 
-def default_pretraining(device="cpu", batch=256):
-    """The objective of the first stage of `fit`, and its views."""
-    pixels, crops = torch.from_numpy(images(2000, 64)), Pace.usual(64, 0.8, 0.5).pretraining
-    augmentations = Invariances(flips="horizontal").transformations()
-    views = crops.of(Views(pixels.to(device), Preprocessing(size=64, bands=3), augmentations, 64))
-    network = Network(default_network(64), bands=3, size=crops.view)
-    network.measure_inputs(views.sample().cpu())
-    seeds = Windows.whole(np.arange(len(pixels)))
-    return ContrastiveObjective(network, network.width, views, seeds, batch=batch).to(device), views
-
-
-def step_of(objective, hardware):
-    optimisers = build_muon_and_adam(objective, *RATES)
-    return partial(Trainer(hardware=hardware).step, "", 0, objective, optimisers)
-
-
-def calls_a_second(step, seconds):
+def measure_call_rate(step, seconds):
     for _ in range(3):
         step()
     calls, started = 0, time.perf_counter()
@@ -99,6 +80,6 @@ def race(contenders, rounds):
     return {name: np.median(values, axis=0) for name, values in results.items()}
 
 
-def machine():
+def describe_machine():
     threads, features = torch.get_num_threads(), torch.backends.cpu.get_cpu_capability()
-    return f"{platform.machine()} with {features}, {threads} threads, PyTorch {torch.__version__}"
+    return f"{platform.describe_machine()} with {features}, {threads} threads, PyTorch {torch.__version__}"

@@ -8,11 +8,10 @@ from functools import partial
 
 import numpy as np
 import torch
-from harness import calls_a_second, default_pretraining, images, machine, race, step_of
+from harness import describe_machine, images, measure_call_rate, race
 from PIL import Image
 from torch import nn
 from torch.nn import functional
-from torch.utils.flop_counter import FlopCounterMode
 
 from fewlabel.augment import Transformations, Views, sample_seed_patches
 from fewlabel.data.preprocessing import Preprocessing
@@ -68,7 +67,7 @@ def usual_script(workers, seconds, device="cpu"):
         functional.cross_entropy(network(views), classes).backward()
         optimiser.step()
 
-    return BATCH * calls_a_second(step, seconds)
+    return BATCH * measure_call_rate(step, seconds)
 
 
 def fewlabel(seconds, device="cpu"):
@@ -90,18 +89,10 @@ def fewlabel(seconds, device="cpu"):
     started = time.monotonic()
     steps = train(compute_trapezoid_factor, Budget(deadline=started + seconds))
     training = BATCH * steps / (time.monotonic() - started)
-    drawing = calls_a_second(lambda: views.draw(seeds[rng.integers(CLASSES, size=BATCH)], rng), 1)
+    drawing = measure_call_rate(
+        lambda: views.draw(seeds[rng.integers(CLASSES, size=BATCH)], rng), 1
+    )
     return training, BATCH * drawing
-
-
-def fit_pretraining(seconds):
-    """FLOP/s of direct convolutions that the first stage of `fit` is equal to."""
-    keep_freed_memory()
-    objective, views = default_pretraining(batch=2 * BATCH)
-    with FlopCounterMode(display=False) as counter:  # one image takes the direct way
-        objective.network(torch.rand(1, 3, views.size, views.size)).sum().backward()
-    steps = calls_a_second(step_of(objective, Hardware.choose("cpu")), seconds)
-    return steps * 2 * BATCH * counter.get_total_flops()
 
 
 def best_convolution():
@@ -114,7 +105,9 @@ def best_convolution():
             torch.randn(shape, dtype=dtype).contiguous(memory_format=torch.channels_last)
             for shape in ((64, channels, 16, 16), (channels, channels, kernel, kernel))
         )
-        calls = calls_a_second(partial(functional.conv2d, maps, weight, padding=kernel // 2), 0.4)
+        calls = measure_call_rate(
+            partial(functional.conv2d, maps, weight, padding=kernel // 2), 0.4
+        )
         rates.append(calls * 2 * maps.numel() * channels * kernel**2)
     return max(rates)
 
@@ -130,11 +123,10 @@ def main():
         for workers in sorted({0, 1, 2, os.cpu_count() // 2})
     }
     others = {"fewlabel": partial(fewlabel, arguments.seconds), "ceiling": best_convolution}
-    others["fit"] = partial(fit_pretraining, arguments.seconds)
     results = race(scripts | others, arguments.rounds)
     (training, drawing), ceiling = results["fewlabel"], results["ceiling"]
 
-    print(f"{machine()}; fewlabel on {Hardware.choose('cpu')}")
+    print(f"{describe_machine()}; fewlabel on {Hardware.choose('cpu')}")
     for name in scripts:
         print(f"{name}: {results[name]:,.0f} images/s")
     print(f"fewlabel: {training:,.0f} images/s")
@@ -142,7 +134,6 @@ def main():
     print(f"augmentation's share of a step: {training / drawing:.1%}")
     share = training * FLOP_AN_IMAGE / ceiling
     print(f"share of the best convolution rate ({ceiling / 1e9:,.0f} GFLOP/s): {share:.0%}")
-    print(f"the same for the pretraining steps of fit: {results['fit'] / ceiling:.0%}")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,6 @@ from sklearn.base import (
 )
 from sklearn.utils.validation import check_is_fitted
 
-from fewlabel import fit as recipe
 from fewlabel.config import Flips, Method, Options, Reading, SuggestOptions
 from fewlabel.data.images import Entry
 from fewlabel.data.sources import (
@@ -28,6 +27,7 @@ from fewlabel.data.sources import (
 )
 from fewlabel.engine.hardware import Hardware
 from fewlabel.errors import FewlabelError, format_count
+from fewlabel.fit import train
 from fewlabel.inference.estimate import Estimate
 from fewlabel.inference.evaluation import Evaluation, evaluate
 from fewlabel.inference.export import Deployed, export_onnx
@@ -175,7 +175,7 @@ class Embedder(_Estimator):
         """Learn from `X`: a path, an array, PIL images, or a list of these. `y` is not used."""
         started, options = time.monotonic(), self._make_options()
         entries = find_images(X, self._reporter, "train", options)
-        self.model_ = recipe.train(entries, options, self._reporter, started, labeled=False).model
+        self.model_ = train(entries, options, self._reporter, started, labeled=False).model
         return self
 
 
@@ -231,7 +231,7 @@ class Classifier(ClassifierMixin, _Estimator):
         """
         started, options = time.monotonic(), self._make_options()
         entries = find_training_data(X, y, unlabeled, self._reporter, options, groups)
-        trained = recipe.train(entries, options, self._reporter, started, labeled=True)
+        trained = train(entries, options, self._reporter, started, labeled=True)
         model, self._findings = trained.model, trained.findings
         # scikit-learn's scorers take the columns of predict_proba to be in the order of np.unique.
         self.model_ = model if y is None else model.with_class_order(sorted(model.classes))

@@ -41,8 +41,8 @@ def fit(
     Size, flips, turns, colour strength and crop are chosen from the data, unless given.
     """
     started, reporter = time.monotonic(), begin(quiet=quiet)
-    from fewlabel import fit as recipe
     from fewlabel.data.sources import find_training_data
+    from fewlabel.fit import train_into
     from fewlabel.report import destinations, report
 
     page, metrics = (
@@ -57,7 +57,7 @@ def fit(
         reporter.say(f"The report is {page.path}.")
 
     find = partial(find_training_data, data, None, unlabeled or None, reading=options)
-    recipe.train_into(out, find, options, reporter, started, labeled=True, finish=write_reports)
+    train_into(out, find, options, reporter, started, labeled=True, finish=write_reports)
 
 
 @add_options(Options)
@@ -73,11 +73,11 @@ def pretrain(
     Unless you set them, it uses no flips, no turns and medium colour augmentation.
     """
     started, reporter = time.monotonic(), begin(quiet=quiet)
-    from fewlabel import fit as recipe
     from fewlabel.data.sources import find_images
+    from fewlabel.fit import train_into
 
     find = partial(find_images, images, purpose="train", reading=options)
-    recipe.train_into(out, find, options, reporter, started, labeled=False)
+    train_into(out, find, options, reporter, started, labeled=False)
 
 
 @add_options(Options, only=["minutes", "steps", "seed", "device"])

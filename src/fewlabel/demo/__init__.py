@@ -5,10 +5,10 @@ from importlib import resources
 
 import numpy as np
 
-from fewlabel import fit as recipe
 from fewlabel.config import Options
 from fewlabel.data.sources import find_labeled, find_training_data
 from fewlabel.engine.hardware import Hardware
+from fewlabel.fit import train
 from fewlabel.inference.evaluation import Evaluation, evaluate
 from fewlabel.progress import Reporter
 
@@ -25,9 +25,7 @@ def run_demo(options: Options, reporter: Reporter, started: float) -> Evaluation
     reporter.say(f"Fashion-MNIST (Zalando Research), with {_LABELS_A_CLASS} labels a class.")
 
     training = find_training_data(sample["train_images"], labels, None, reporter)
-    model = recipe.train(
-        training, replace(options, init="none"), reporter, started, labeled=True
-    ).model
+    model = train(training, replace(options, init="none"), reporter, started, labeled=True).model
     names = sample["classes"][sample["test_labels"]]
     test = find_labeled(sample["test_images"], names, "test", reporter)
     return evaluate(model, test, Hardware.choose(options.device).device, reporter)[0]
