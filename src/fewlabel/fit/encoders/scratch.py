@@ -64,10 +64,10 @@ class ScratchEncoder(Encoder):
         if not labels or (unlabeled and not self.restored):
             stages[_PRETRAINING] = settings.plan_pretraining(len(run.images.entries))
         if labels:
-            count = min(settings.folds, len(np.unique(labels.groups)))
+            count = min(settings.folds, groups := len(np.unique(labels.groups)))
             count *= has_enough_labels(labels[labels.can_be_held_out].counts)
-            # With many labels, one fold holds enough of them out.
-            count = min(count, int(np.ceil(settings.held_out_labels * count / len(labels))))
+            # With many groups of labels, one fold holds enough of them out.
+            count = min(count, int(np.ceil(settings.held_out_labels * count / groups)))
             self._folds = [f"Fold {fold + 1} of {count}" for fold in range(count)]
             stages |= dict.fromkeys(self._folds, settings.plan_fold(len(labels)))
             stages[_FINE_TUNING] = settings.plan_fine_tuning(len(labels), unlabeled)
@@ -109,7 +109,7 @@ class ScratchEncoder(Encoder):
         if not self._folds:
             return probes
         with run.trainer.fork_rng("Folds") as rng:
-            count = max(self.settings.folds, len(labels) // self.settings.held_out_labels)
+            count = max(self.settings.folds, len({*labels.groups}) // self.settings.held_out_labels)
             folds = labels.assign_folds(count, rng)
         held_out = torch.full((len(labels), len(labels.classes)), torch.nan, dtype=torch.float64)
         members = []
@@ -121,7 +121,7 @@ class ScratchEncoder(Encoder):
             )
             member._learn_labels(run, stage, training, None)
             ridge = training.fit_ridge(member.embed(run, training.images))
-            held_out[kept] = ridge.score(member.embed(run, labels.images[kept]))
+            held_out[torch.from_numpy(kept)] = ridge.score(member.embed(run, labels.images[kept]))
             members.append((member, ridge))
 
         def score(rows: Indices) -> Tensor:
