@@ -125,6 +125,8 @@ def _read(folder: Path, description: dict[str, Any]) -> Model:
     if not 0 < len(layouts) <= _MOST_BRANCHES:
         raise FewlabelError(f"it needs from 1 to {_MOST_BRANCHES} branches")
     for layout in layouts:
+        if not isinstance(layout["encoder"], str):
+            raise FewlabelError("an encoder's name is not text")
         Options(size=layout["size"])
         Options(size=layout["network"].get("size"))
     with torch.random.fork_rng([]):  # building layers draws from the caller's generator

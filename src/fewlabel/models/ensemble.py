@@ -1,7 +1,7 @@
 """Several networks side by side, each of which sees the images at its own size."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -51,7 +51,7 @@ class Branch(nn.Sequential):
     def build(cls, description: Mapping[str, Any], *, source: int, bands: int) -> Self:
         """Build the branch that `describe` described, with untrained weights."""
         network = _TYPES[description["type"]](**description["network"], bands=bands)
-        return cls(str(description["encoder"]), network, source=source, size=description["size"])
+        return cls(description["encoder"], network, source=source, size=description["size"])
 
     def describe(self) -> dict[str, Any]:
         """Return the branch's layout as JSON."""
@@ -65,7 +65,7 @@ class Ensemble(nn.Module):
 
     def __init__(self, branches: Iterable[Branch]) -> None:
         super().__init__()
-        self.branches = nn.ModuleList(branches)
+        self.branches = cast(Sequence[Branch], nn.ModuleList(branches))
         self.width: int = sum(branch.network.width for branch in self.branches)
 
     def get_branch(self, encoder: str) -> Branch | None:

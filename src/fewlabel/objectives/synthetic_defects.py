@@ -36,7 +36,7 @@ class SyntheticDefectObjective(nn.Module):
         with torch.autocast(crops.device.type, enabled=False):
             images, visible, kinds = add_defects(crops, self._low, self._high)
         logits = self.detector.segment(images).float()
-        area = functional.adaptive_avg_pool2d(visible, logits.shape[2:])[:, 0]
+        area = functional.adaptive_avg_pool2d(visible, (logits.shape[2], logits.shape[3]))[:, 0]
         marked = area * (images.shape[2] / logits.shape[2]) ** 2 >= 2  # pixels in each location
         return functional.cross_entropy(logits, marked * kinds[:, None, None])
 

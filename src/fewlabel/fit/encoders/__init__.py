@@ -3,6 +3,7 @@
 To add one, subclass `Encoder` in a new file, and add it to ENCODERS.
 """
 
+from fewlabel.errors import FewlabelError
 from fewlabel.fit.encoders.backbone import BackboneEncoder
 from fewlabel.fit.encoders.base import Encoder, Probe, Request
 from fewlabel.fit.encoders.defects import DefectEncoder
@@ -21,6 +22,12 @@ ENCODERS: list[type[Encoder]] = [
 def choose_encoders(request: Request) -> list[Encoder]:
     """Make the encoders that suit these options and images, or those of the starting model."""
     if request.start:
+        names = {branch.encoder for branch in request.start.network.branches}
+        if unknown := names - {kind.name for kind in ENCODERS}:
+            raise FewlabelError(
+                f"The model of --init has the encoder {min(unknown)!r}, which this fewlabel "
+                "cannot train. Upgrade fewlabel."
+            )
         branches = [(kind, request.start.network.get_branch(kind.name)) for kind in ENCODERS]
         return [kind.restore(branch, request) for kind, branch in branches if branch]
     return [encoder for kind in ENCODERS if (encoder := kind.propose(request))]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -89,8 +90,8 @@ def load_backbone(
         config, architecture, _ = timm.models._hub.load_model_config_from_path(folder)
         patch = int(found[1]) if (found := re.search(r"patch(\d+)", architecture)) else 1
         size = patch * max(1, round(size / patch))
-        resized = {"img_size": size} if config.get("fixed_input_size") else {}
-        trained = timm.create_model(source, pretrained=True, num_classes=0, **resized).eval()
+        resized: dict[str, Any] = {"img_size": size} if config.get("fixed_input_size") else {}
+        trained: Any = timm.create_model(source, pretrained=True, num_classes=0, **resized).eval()
         count = len(trained.feature_info) if hasattr(trained, "forward_intermediates") else 0
         layers = sorted({max(round(depth * count) - 1, 0) for depth in depths}) if count else []
         inputs = config.get("input_size", [3])[0]
