@@ -11,7 +11,8 @@ import fewlabel
 digits = load_digits()
 images = (15 * digits.images).astype(np.uint8)  # or a folder's path
 
-features = fewlabel.Embedder(steps=60).fit(images[:1000]).transform(images)
+# Leave out init to add a pretrained backbone, which is downloaded once.
+features = fewlabel.Embedder(init="none", steps=60).fit(images[:1000]).transform(images)
 probe = make_pipeline(StandardScaler(), LogisticRegression())
 probe.fit(features[:100], digits.target[:100])
 print(f"Accuracy: {probe.score(features[1000:], digits.target[1000:]):.2f}")

@@ -1,12 +1,12 @@
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
-from samples import write_classes
+from samples import write_backbone, write_classes
 
 import fewlabel
 from fewlabel.cli import main
 from fewlabel.engine import trainer as loop
+from fewlabel.fit.encoders import pretrained
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -14,6 +14,27 @@ def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEWLABEL_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_backbone_from_the_hub():
+    """Fail a test that would download a backbone, or spend minutes in the default one."""
+
+    def refuse(model, reporter):
+        pytest.fail(f'This asks for {model.name}. Pass init="none", or use tiny_default_backbone.')
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pretrained, "fetch_backbone", refuse)
+        yield
+
+
+@pytest.fixture
+def tiny_default_backbone(tmp_path_factory, monkeypatch):
+    """Make `--init auto` use a tiny transformer with random weights. Returns its folder."""
+    folder = tmp_path_factory.mktemp("default") / "backbone"
+    write_backbone(folder, "test_vit", depth=2)
+    monkeypatch.setattr(pretrained, "fetch_backbone", lambda model, reporter: folder)
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -27,7 +48,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def classifier(data):
-    return fewlabel.Classifier(steps=30, verbose=False).fit(data / "train")
+    return fewlabel.Classifier(init="none", steps=30, verbose=False).fit(data / "train")
 
 
 @pytest.fixture(scope="session")
@@ -55,6 +76,8 @@ def page():
     """A browser's page, which must make no network request and raise no error."""
     if not (browser := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("needs chromium or google-chrome on the PATH")
+    from playwright.sync_api import sync_playwright
+
     events = []
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=browser).new_page()

@@ -1,5 +1,7 @@
 """Small generated images for the tests."""
 
+import json
+
 import numpy as np
 from PIL import Image
 
@@ -38,3 +40,32 @@ def write_files(root, *names):
     for seed, name in enumerate(names):
         write_image(root / name, noise(16, 16, 3, seed=seed))
     return root
+
+
+def scratched_plates(count, seed, size=96):
+    """Grainy plates of any brightness. Every fourth has a short, faint line somewhere."""
+    rng = np.random.default_rng(seed)
+    images = rng.normal(0, 8, (count, size, size)) + rng.uniform(90, 160, (count, 1, 1))
+    for image in images[::4]:
+        (row, column), along = rng.integers(20, size - 36, 2), np.arange(16)
+        image[row + along, column + rng.integers(-1, 2) * along] += rng.choice([-50, 50])
+    return images.astype(np.uint8), np.arange(count) % 4 == 0
+
+
+def write_backbone(folder, architecture, **arguments):
+    """Write a timm model with random weights, as the hub holds one, and return it."""
+    import safetensors.torch
+    import timm
+    import torch
+
+    torch.manual_seed(0)
+    model = timm.create_model(architecture, **arguments).eval()
+    for module in model.modules():
+        if isinstance(module, torch.nn.LayerNorm | torch.nn.BatchNorm2d):
+            module.weight.data.uniform_(0.5, 1.5)  # or a skipped or repeated one might not show
+    folder.mkdir()
+    settings = model.pretrained_cfg | {"mean": [0.1, 0.2, 0.3], "std": [0.5, 0.4, 0.3]}
+    config = {"architecture": architecture, "model_args": arguments, "pretrained_cfg": settings}
+    (folder / "config.json").write_text(json.dumps(config))
+    safetensors.torch.save_file(model.state_dict(), folder / "model.safetensors")
+    return model

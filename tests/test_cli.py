@@ -20,7 +20,7 @@ def read_csv(path):
 
 def test_pretrain_fit_and_evaluate(run, data, tmp_path):
     pretrained, model = tmp_path / "pretrained", tmp_path / "new" / "model"
-    assert run("pretrain", data, "--out", pretrained, "--steps", 10)[0] == 0
+    assert run("pretrain", data, "--out", pretrained, "--init", "none", "--steps", 10)[0] == 0
     assert "pretrained only" in run("evaluate", pretrained, data)[0]
     code, out, err = run("fit", data, "--init", pretrained, "--out", model, "--steps", 5)
     assert (code, out) == (0, "")
@@ -29,10 +29,23 @@ def test_pretrain_fit_and_evaluate(run, data, tmp_path):
 
 
 def test_the_command_trains_the_model_that_the_api_does(run, data, tmp_path):
-    flags = ["--steps", 4, "--seed", 3, "--flips", "none", "--no-turns", "--alpha", 0.3, "--quiet"]
+    flags = [
+        "--init",
+        "none",
+        "--steps",
+        4,
+        "--seed",
+        3,
+        "--flips",
+        "none",
+        "--no-turns",
+        "--alpha",
+        0.3,
+        "--quiet",
+    ]
     unlabeled = ["--unlabeled", data / "test"]
     assert run("fit", data / "train", *unlabeled, "--out", tmp_path, *flags) == (0, "", "")
-    model = fewlabel.Classifier(steps=4, seed=3, flips="none", turns=False, alpha=0.3)
+    model = fewlabel.Classifier(init="none", steps=4, seed=3, flips="none", turns=False, alpha=0.3)
     model.fit(data / "train", unlabeled=data / "test")
     assert np.array_equal(fewlabel.load(tmp_path).predict_proba(data), model.predict_proba(data))
 
@@ -55,7 +68,7 @@ def test_predict_keeps_a_row_for_a_bad_file_and_fit_reads_its_table(run, model, 
     assert [row["label"] for row in rows] == [row["path"].split("/")[1] for row in rows]
     assert all(1 / 3 < float(row["confidence"]) <= 1 for row in rows)
 
-    code, _, err = run("fit", table, "--out", tmp_path / "again", "--steps", 1)
+    code, _, err = run("fit", table, "--out", tmp_path / "again", "--init", "none", "--steps", 1)
     assert code == 0
     assert f"bad.jpg: {error}" in err
 
@@ -103,7 +116,7 @@ def test_mistakes_get_a_message_and_write_nothing(run, model, data, tmp_path):
     (tmp_path / "empty").mkdir()
     image = write_image(tmp_path / "one" / "cats" / "a.png")
     (tmp_path / "bad.png").touch()
-    out, table = ["--out", tmp_path / "m"], ["--out", tmp_path / "m.csv"]
+    out, table = ["--init", "none", "--out", tmp_path / "m"], ["--out", tmp_path / "m.csv"]
     for message, arguments in {
         "No such file or folder": ["fit", tmp_path / "gone", *out],
         "No images in": ["fit", tmp_path / "empty", *out],
@@ -114,14 +127,16 @@ def test_mistakes_get_a_message_and_write_nothing(run, model, data, tmp_path):
         "minutes is -1": ["fit", data, *out, "--minutes", -1],
         "no device 'tpu'": ["fit", data, *out, "--device", "tpu"],
         "is not a model": ["predict", data, data, *table],
-        "must end in .csv": ["predict", model, data, *out],
+        "must end in .csv": ["predict", model, data, "--out", tmp_path / "m"],
         "bad.png: the file is empty": ["predict", model, tmp_path / "bad.png", *table],
     }.items():
         assert message in run(*arguments)[0]
     assert not list(tmp_path.glob("m*"))
 
 
-def test_demo(run):
+def test_demo(run, monkeypatch):
+    for name in ("hf_hub_download", "try_to_load_from_cache"):
+        monkeypatch.setattr(f"huggingface_hub.{name}", lambda *_, **__: pytest.fail("It asked."))
     code, out, _ = run("demo", "--steps", 30)
     assert code == 0
     assert float(re.fullmatch(r"Test accuracy: (.*)% on 1,000 images\n", out)[1]) > 40

@@ -27,7 +27,16 @@ from fewlabel.objectives.contrastive import ContrastiveObjective, compute_contra
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds workers through /proc")
 
 CPU = Hardware(torch.device("cpu"))
-SMALL = ["--network", "Std-C3(S2P1)@8-BN-FC16-BN", "--size", 16, "--device", "cpu"]
+SMALL = [
+    "--init",
+    "none",
+    "--network",
+    "Std-C3(S2P1)@8-BN-FC16-BN",
+    "--size",
+    16,
+    "--device",
+    "cpu",
+]
 
 
 def torchrun(*arguments, nodes=None, rank=0, port=None, **options):

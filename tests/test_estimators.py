@@ -20,7 +20,7 @@ TEST_X, TEST_Y = stripes(5, seed=1)
 
 
 def quick(**options):
-    return Classifier(**{"steps": 2, "verbose": False} | options)
+    return Classifier(**{"init": "none", "steps": 2, "verbose": False} | options)
 
 
 def test_it_learns_the_classes(classifier, data):
@@ -59,7 +59,7 @@ def test_the_seed_decides_the_model(method):
     first, again, other = (
         quick(steps=4, method=method, seed=seed).fit(X, Y, unlabeled=TEST_X) for seed in (1, 1, 2)
     )
-    assert first.model_.settings["pretraining_steps"] + first.model_.settings["label_steps"] == 4
+    assert sum(first.model_.settings["steps"].values()) == 4
     assert np.array_equal(first.transform(X), again.transform(X))
     assert not np.array_equal(first.transform(X), other.transform(X))
 
@@ -76,7 +76,7 @@ def test_predictions_keep_the_type_of_y_also_after_saving(labels, tmp_path):
 def test_none_in_y_is_an_unlabeled_image():
     model = quick(steps=4).fit(X, ["a", "b"] + [None] * 22)
     assert list(model.classes_) == ["a", "b"]
-    assert model.model_.settings["pretraining_steps"] > 0
+    assert model.model_.settings["steps"]["Pretraining"] > 0
 
 
 @pytest.mark.parametrize(("bands", "dtype"), [(1, np.uint16), (5, np.uint16), (16, np.float32)])
@@ -108,7 +108,7 @@ def test_options_override_what_the_data_suggests():
 
 
 def test_a_classifier_starts_from_a_pretrained_model(tmp_path):
-    embedder = Embedder(steps=10, verbose=False).fit(X)
+    embedder = Embedder(init="none", steps=10, verbose=False).fit(X)
     embedder.save(tmp_path)
     assert isinstance(fewlabel.load(tmp_path), Embedder)
     assert np.array_equal(fewlabel.load(tmp_path).transform(X), embedder.transform(X))
@@ -119,7 +119,7 @@ def test_the_estimators_work_in_scikit_learn():
     assert clone(quick(alpha=0.3)).alpha == 0.3
     assert cross_val_score(quick(steps=20), X, Y, cv=2).min() > 0.9
     assert GridSearchCV(quick(), {"alpha": np.array([0, 0.1])}, cv=2).fit(X, Y).best_score_ > 0.5
-    pipeline = make_pipeline(Embedder(steps=10, verbose=False), LogisticRegression())
+    pipeline = make_pipeline(Embedder(init="none", steps=10, verbose=False), LogisticRegression())
     assert pipeline.fit(X, Y).score(TEST_X, TEST_Y) > 0.9
     with pytest.raises(NotFittedError):
         quick().predict(X)
@@ -166,8 +166,8 @@ def test_the_seed_also_decides_a_model_with_dropout_inside():
 
 
 def test_too_little_time_still_trains_and_says_so(capsys):
-    model = Classifier(minutes=0.001, verbose=False).fit(X, Y)
-    assert model.model_.settings["label_steps"] > 0
+    model = Classifier(init="none", minutes=0.001, verbose=False).fit(X, Y)
+    assert model.model_.settings["steps"]["Learning the labels"] > 0
     assert "will run over" in capsys.readouterr().err
 
 
@@ -212,13 +212,18 @@ def test_a_prediction_depends_on_neither_the_batch_nor_the_order(classifier):
 
 
 def test_a_model_that_is_not_finite_is_never_returned(monkeypatch):
-    monkeypatch.setattr(Head, "imitate", lambda head, *_: head.norm.running_var.fill_(np.inf))
+    monkeypatch.setattr(Head, "load_linear", lambda head, *_: head.norm.running_var.fill_(np.inf))
     with pytest.raises(FewlabelError, match="no longer finite"):
         quick().fit(X, Y)
 
 
-def test_an_image_with_extreme_values_is_left_out(capsys):
+def test_a_no_data_value_is_filled_in_and_does_not_set_the_scale():
     images = X.astype(np.float32)
     images[0, 0, 0] = -3.4e38
-    assert quick().fit(images, Y).model_.preprocessing.low == 0
-    assert "images[0]: some pixels" in capsys.readouterr().err
+    model, clean = quick().fit(images, Y), quick().fit(X.astype(np.float32), Y)
+    assert model.model_.preprocessing == clean.model_.preprocessing
+    assert model.model_.preprocessing.low == 0
+    assert len(model.model_.seen.labeled) == len(X)
+    np.testing.assert_allclose(
+        model.predict_proba(images[0]), model.predict_proba(X[:1] * 1.0), atol=0.02
+    )

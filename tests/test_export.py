@@ -41,7 +41,9 @@ def test_the_documented_lines_give_what_predict_does(run, model, classifier, tmp
 
 def test_embeddings_of_deep_images_in_any_batch(tmp_path):
     images = noise(9, 11, 11, 5, dtype=np.uint16, high=4096)
-    embedder = fewlabel.Embedder(steps=2, size=11, network="4c3-4c3-8f", verbose=False).fit(images)
+    embedder = fewlabel.Embedder(
+        init="none", steps=2, size=11, network="4c3-4c3-8f", verbose=False
+    ).fit(images)
     embedder.export(tmp_path / "a.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
     about = session.get_modelmeta().custom_metadata_map
@@ -52,12 +54,12 @@ def test_embeddings_of_deep_images_in_any_batch(tmp_path):
 
 
 def test_an_export_that_differs_is_not_written(tmp_path, monkeypatch):
-    embedder = fewlabel.Embedder(steps=1, network="FC4", verbose=False).fit(X)
+    embedder = fewlabel.Embedder(init="none", steps=1, network="FC4", verbose=False).fit(X)
     as_onnx = export._convert_to_onnx
 
     def then_changed(module):
         content = as_onnx(module)
-        module.network.layers[0].bias.data += 0.01
+        module.network.branches[0].network.layers[0].bias.data += 0.01
         return content
 
     monkeypatch.setattr(export, "_convert_to_onnx", then_changed)
@@ -68,9 +70,8 @@ def test_an_export_that_differs_is_not_written(tmp_path, monkeypatch):
 
 def test_the_plain_module_is_a_copy(classifier):
     module, expected = classifier.to_module(), classifier.predict_proba(X)
-    with pytest.raises(FewlabelError, match="resize the whole of it to 24 by 24"):
-        module(torch.from_numpy(X))
-    resized = np.stack([Image.fromarray(x).resize((24, 24), Image.BILINEAR) for x in X])
-    np.testing.assert_allclose(module(torch.from_numpy(resized)).detach(), expected, atol=1e-5)
+    with pytest.raises(FewlabelError, match="resize the whole of it to 16 by 16"):
+        module(torch.from_numpy(noise(2, 24, 24, 3)))
+    np.testing.assert_allclose(module(torch.from_numpy(X)).detach(), expected, atol=1e-5)
     module.head.linear.weight.data.zero_()
     assert np.array_equal(classifier.predict_proba(X), expected)

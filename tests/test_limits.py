@@ -70,7 +70,7 @@ def test_each_limit(model, data, tmp_path):
     def changed(name, part, **values):
         folder = shutil.copytree(model, tmp_path / name)
         description = json.loads((folder / "model.json").read_text())
-        description[part] |= values
+        (description["branches"][0] | description)[part].update(values)
         (folder / "model.json").write_text(json.dumps(description))
         return ["evaluate", folder, data]
 
@@ -90,8 +90,8 @@ def test_each_limit(model, data, tmp_path):
         ("500 layers", changed("b", "network", notation="BN-" * 10**5 + "FC2")),
         ("16,384 maps", changed("c", "network", notation="FC999999")),
         ("for each pixel", changed("d", "network", notation="C1(S1P0)@16000")),
-        ("from 8 to 1024", changed("e", "network", size=10**6)),
-        ("from 8 to 1024", changed("f", "preprocessing", size=10**6)),
+        ("from 8 to 1,024", changed("e", "network", size=10**6)),
+        ("from 8 to 1,024", changed("f", "preprocessing", size=10**6)),
         ("10,000,000 bytes", changed("g", "settings", padding="x" * 10**7)),
     ]
     commands = json.dumps([arguments for _, arguments in cases], default=str)

@@ -41,11 +41,11 @@ def messy(tmp_path_factory):
 @pytest.mark.parametrize("packed", [False, True])
 def test_fit_gives_the_clean_model_and_says_what_it_left_out(run, messy, model, tmp_path, packed):
     source = shutil.make_archive(tmp_path / "a", "zip", messy) if packed else messy
-    code, _, err = run("fit", source, "--out", tmp_path / "m", "--steps", 30)
+    code, _, err = run("fit", source, "--out", tmp_path / "m", "--init", "none", "--steps", 30)
     assert code == 0
     weights = [(folder / "weights.safetensors").read_bytes() for folder in (model, tmp_path / "m")]
     assert weights[0] == weights[1]
-    before_training = err.split("Training on")[0]
+    before_training = err[: err.index("Training a network")]
     for fact in (
         "down (8)",
         "0 unlabeled",
@@ -64,8 +64,8 @@ def test_the_other_commands_and_the_api_read_it_alike(run, messy, model, classif
     assert [row.label for row in classifier.predict_rows(train)] == [*Y[:16], None, *Y[16:]]
     assert run("embed", model, train, "--out", tmp_path / "e.npz")[0] == 0
     assert np.array_equal(np.load(tmp_path / "e.npz")["embeddings"], classifier.transform(X))
-    assert run("pretrain", messy, "--out", tmp_path / "m", "--steps", 2)[0] == 0
-    clean = fewlabel.Embedder(steps=2, verbose=False).fit(X)
+    assert run("pretrain", messy, "--out", tmp_path / "m", "--init", "none", "--steps", 2)[0] == 0
+    clean = fewlabel.Embedder(init="none", steps=2, verbose=False).fit(X)
     assert np.array_equal(fewlabel.load(tmp_path / "m").transform(X), clean.transform(X))
 
 
@@ -76,7 +76,7 @@ def test_evaluate_reports_the_images_that_were_trained_on(run, messy, model, tmp
     assert "0.png" in err
     assert "trained on 1 of them" in run("evaluate", model, messy)[1]
 
-    fewlabel.Embedder(steps=1, verbose=False).fit(X).save(tmp_path)
+    fewlabel.Embedder(init="none", steps=1, verbose=False).fit(X).save(tmp_path)
     second = fewlabel.Classifier(steps=1, init=tmp_path, verbose=False).fit(X[::4], Y[::4])
     scores = second.evaluate(X, Y)
     assert (scores.overlap, scores.unlabeled_overlap) == (6, 18)
@@ -91,7 +91,7 @@ def test_deep_stacks_of_many_bands_in_a_table_with_its_own_headers(run, tmp_path
     table, model = tmp_path / "t.csv", tmp_path / "m"
     table.write_text("\n".join(lines))
     columns = ["--path-column", "Scan", "--label-column", "Type"]
-    fit = ["fit", table, "--out", model, "--steps", 20]
+    fit = ["fit", table, "--out", model, "--init", "none", "--steps", 20]
     assert "--label-column" in run(*fit)[0]
     assert "3 along depth (Z); project it with --stack max" in run(*fit, *columns)[0]
     code, _, err = run(*fit, *columns, "--stack", "max", "--group-column", "Mouse")

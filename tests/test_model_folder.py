@@ -1,6 +1,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -80,13 +81,18 @@ def test_one_changed_bit_of_the_weights_is_found(copy):
 
 def test_any_wrong_value_in_the_description_is_named(copy):
     whole = json.loads((copy / "model.json").read_text())
-    places = [(None, key) for key in ("format", "classes", "network", "preprocessing", "settings")]
-    places += [(part, key) for part in ("network", "preprocessing") for key in whole[part]]
+    (branch,) = whole["branches"]
+    places = [
+        (whole, key) for key in ("format", "classes", "branches", "preprocessing", "settings")
+    ]
+    places += [
+        (part, key) for part in (branch, branch["network"], whole["preprocessing"]) for key in part
+    ]
     for part, key in places:
-        for value in ("x", [1], float("nan")):
-            changed = json.loads(json.dumps(whole))
-            changed.get(part, changed)[key] = value
-            (copy / "model.json").write_text(json.dumps(changed))
+        # Any text can name an encoder.
+        for value in ("x", [1], float("nan"))[key == "encoder" :]:
+            with patch.dict(part, {key: value}):
+                (copy / "model.json").write_text(json.dumps(whole))
             with pytest.raises(FewlabelError, match=r"damaged|Upgrade"):
                 fewlabel.load(copy)
 

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 from fewlabel import FewlabelError
-from fewlabel.fit.plan import default_network
+from fewlabel.fit.encoders.scratch_settings import ScratchSettings
 from fewlabel.models.convolution import convolve_by_fourier
 from fewlabel.models.symmetry import MIRROR, TURNS
 from fewlabel.nn import Network
@@ -104,7 +104,8 @@ def test_turned_filters_against_turned_images():
 @pytest.mark.parametrize("symmetry", [None, MIRROR, TURNS])
 @pytest.mark.parametrize(("bands", "size"), [(1, 8), (3, 9), (3, 48), (16, 100)])
 def test_the_default_network_takes_any_bands_and_size_and_flat_images(bands, size, symmetry):
-    network = Network(default_network(size, symmetry=symmetry), bands=bands, size=size)
+    notation = ScratchSettings(size=size).choose_network(None, [symmetry] if symmetry else [])
+    network = Network(notation, bands=bands, size=size)
     images = torch.ones(2, bands, size, size)
     network.measure_inputs(images)
     features = network(images)

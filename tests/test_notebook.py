@@ -3,7 +3,8 @@ import nbformat
 
 
 def test_a_notebook_shows_one_bar_that_is_redrawn_and_then_cleared(data):
-    code = f"import fewlabel\nfewlabel.Classifier(steps=4).fit({str(data / 'train')!r});"
+    code = "import fewlabel\nfewlabel.Classifier(init='none', steps=4)"
+    code += f".fit({str(data / 'train')!r});"
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)])
     redrawn = []
 

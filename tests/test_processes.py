@@ -48,7 +48,7 @@ def test_a_run_stopped_by_each_signal_resumes_and_the_old_model_stays_whole(
     run, data, model, tmp_path
 ):
     out = shutil.copytree(model, tmp_path / "model")
-    fit = ["fit", data / "train", "--unlabeled", data / "test", "--steps", 500]
+    fit = ["fit", data / "train", "--unlabeled", data / "test", "--init", "none", "--steps", 500]
     fit += ["--network", "Std-C3(S2P1)@8-BN-FC16-BN", "--overwrite"]
     for number, code in ((signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)):
         with start(*fit, "--out", out, "--resume", preexec_fn=heed_ctrl_c) as process:
@@ -70,7 +70,7 @@ def test_a_full_disk_leaves_the_earlier_result_whole(data, model, tmp_path, comm
     table = tmp_path / "out.csv"
     table.write_text("earlier")
     arguments = {
-        "fit": [data, "--out", folder, "--steps", 2],
+        "fit": [data, "--out", folder, "--init", "none", "--steps", 2],
         "predict": [folder, data, "--out", table],
     }
     with start(

@@ -17,7 +17,7 @@ def test_the_report_of_fit_in_a_browser(run, page, tmp_path):
     shutil.copy(train / "across" / "0.png", train / "across" / "copy.png")
     (train / "across" / "cut.png").write_bytes(b"no image")
     (train / "plain").rename(train / SCRIPT)
-    assert run("fit", train, "--out", tmp_path / "model", "--steps", 30)[0] == 0
+    assert run("fit", train, "--out", tmp_path / "model", "--init", "none", "--steps", 30)[0] == 0
 
     page.goto((tmp_path / "model.report.html").as_uri())
     estimate = fewlabel.load(tmp_path / "model").estimate_
@@ -55,7 +55,9 @@ def test_a_users_file_is_never_replaced_by_a_report(run, data, tmp_path, name):
 
 def test_a_hundred_classes_of_deep_images_stay_under_5_mb(tmp_path):
     images = noise(500, 16, 16, 5, dtype=np.uint16)
-    model = fewlabel.Classifier(steps=4, verbose=False).fit(images, np.arange(500) % 100)
+    model = fewlabel.Classifier(init="none", steps=4, verbose=False).fit(
+        images, np.arange(500) % 100
+    )
     model.report(tmp_path / "report.html")
     assert 50_000 < (tmp_path / "report.html").stat().st_size < 5e6
 
@@ -67,6 +69,8 @@ def test_neither_a_saved_nor_a_pickled_model_holds_a_path(classifier, data, mode
 
 
 def test_too_few_labels_give_a_report_without_a_score(tmp_path):
-    fewlabel.Classifier(steps=2, verbose=False).fit(*stripes(1)).report(tmp_path / "report.html")
+    fewlabel.Classifier(init="none", steps=2, verbose=False).fit(*stripes(1)).report(
+        tmp_path / "report.html"
+    )
     assert "too few labels to tell" in (tmp_path / "report.html").read_text()
     assert "<figure title" not in (tmp_path / "report.html").read_text()

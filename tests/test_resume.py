@@ -3,7 +3,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from fewlabel import FewlabelError
+from fewlabel import FewlabelError, load
 from fewlabel.config import Options
 from fewlabel.engine.checkpoint import open_checkpointer
 from fewlabel.progress import QUIET
@@ -14,17 +14,19 @@ from fewlabel.report import report
 def fit(run, data, tmp_path):
     def fit(name, *flags, unlabeled="test"):
         images = [data / "train", "--unlabeled", data / unlabeled]
-        return run("fit", *images, "--out", tmp_path / name, "--steps", 24, *flags)[0]
+        return run(
+            "fit", *images, "--out", tmp_path / name, "--init", "none", "--steps", 24, *flags
+        )[0]
 
     return fit
 
 
-@pytest.mark.parametrize(
-    ("step", "stage"), [(2, "Pretraining"), (8, "Trial 2 of 3"), (20, "Learning the labels")]
-)
-def test_a_resumed_fit_ends_with_the_same_weights(fit, interrupt_at, tmp_path, step, stage):
+@pytest.mark.parametrize("stage", ["Pretraining", "Fold 2 of 3", "Learning the labels"])
+def test_a_resumed_fit_ends_with_the_same_weights(fit, interrupt_at, tmp_path, stage):
     assert fit("whole") == 0
-    steps = interrupt_at(step)
+    taken = load(tmp_path / "whole").model_.settings["steps"]
+    earlier = sum([*taken.values()][: [*taken].index(stage)])
+    steps = interrupt_at(earlier + 1 + taken[stage] // 2)
     assert fit("stopped") == 130
     assert steps[-1] == stage
     assert not (tmp_path / "stopped").exists()

@@ -1,14 +1,17 @@
+from dataclasses import dataclass
+
 import numpy as np
 import pytest
 import torch
 from samples import stripes
 
 import fewlabel
-from fewlabel.config import Options
-from fewlabel.fit import plan
-from fewlabel.fit.calibration import blend, correct_prior, scale_for, surest
+from fewlabel.fit.calibration import correct_prior, find_scale, fit_stacking_weights
+from fewlabel.fit.encoders import scratch
 from fewlabel.fit.labels import Labels
-from fewlabel.fit.teacher import Teacher
+from fewlabel.fit.self_training import select_confident
+from fewlabel.fit.stacking import Teacher
+from fewlabel.fit.validation import predict_confidence
 from fewlabel.models.neighbours import smooth_over_neighbours, whiten
 
 
@@ -25,22 +28,22 @@ def test_smoothing_against_dense_matrices():
     np.testing.assert_allclose(smooth_over_neighbours(features), expected, atol=1e-5)
 
 
-def test_the_blend_finds_the_temperature_and_ignores_a_useless_classifier():
+def test_stacking_finds_the_temperature_and_ignores_a_useless_classifier():
     torch.manual_seed(0)
     scores = torch.randn(4000, 3, 2, dtype=torch.float64)
     labels = (2 * scores[..., 0]).softmax(dim=1).multinomial(1)[:, 0].numpy()
-    assert blend(scores, labels).tolist() == pytest.approx([2, 0], abs=0.15)
+    assert fit_stacking_weights(scores, labels).tolist() == pytest.approx([2, 0], abs=0.15)
 
 
 def test_a_scale_is_found_from_the_confidence_that_it_gives():
     scores = torch.randn(100, 4, generator=torch.Generator().manual_seed(0))
     confidence = (3 * scores).softmax(dim=1).amax(dim=1).mean()
-    assert scale_for(scores, confidence) == pytest.approx(3, rel=1e-3)
+    assert find_scale(scores, confidence) == pytest.approx(3, rel=1e-3)
 
 
 def test_a_rare_and_doubtful_class_keeps_its_share_of_pseudo_labels():
     leads = torch.tensor([9, 8, 7, 6, 5, 4, -0.1, -0.2])
-    assert surest(torch.stack([leads, 0 * leads], dim=1), 0.5).tolist() == [0, 1, 2, 7]
+    assert select_confident(torch.stack([leads, 0 * leads], dim=1), 0.5).tolist() == [0, 1, 2, 7]
 
 
 def test_a_rare_class_is_not_flooded_by_mistakes_from_a_common_one():
@@ -57,30 +60,29 @@ def test_the_confidence_is_for_the_classes_that_the_pool_has():
     guesses = np.where(np.arange(40) < 20, truth, 0)  # half of class 1 is missed
     labels = Labels(["easy", "hard"], np.arange(40), truth, np.arange(40))
     logits = 9 * torch.eye(2, dtype=torch.float64)
-    easy, hard = (Teacher(labels, logits[guesses], logits[[c] * 50], 1.0) for c in (0, 1))
-    assert easy.confidence() == pytest.approx(1, abs=0.01)
-    assert hard.confidence() == pytest.approx(0.775, abs=0.01)
-
-
-def test_a_short_budget_cuts_pretraining_most():
-    work = plan.Work(3, 3, 300, 2100, 0)
-    budgets = Options(), Options(steps=60_000), Options(steps=600)
-    shares = [plan.pretraining_share(3000, work, options) for options in budgets]
-    assert shares[0] == shares[1] == 0.5 > 2 * shares[2]
+    easy, hard = (
+        Teacher(labels, logits[guesses], np.arange(50), logits[[c] * 50], {}) for c in (0, 1)
+    )
+    assert predict_confidence(easy) == pytest.approx(1, abs=0.01)
+    assert predict_confidence(hard) == pytest.approx(0.775, abs=0.01)
 
 
 def test_with_a_starting_model_unlabeled_images_get_pseudo_labels(model, capsys):
     taught = fewlabel.Classifier(init=model, steps=10).fit(*stripes(2), stripes(30, seed=5)[0])
     assert "pseudo-labels" in capsys.readouterr().err
-    assert taught.model_.settings["pretraining_steps"] == 0
+    assert "Pretraining" not in taught.model_.settings["steps"]
     assert taught.score(*stripes(10, seed=6)) == 1
 
 
-@pytest.mark.parametrize("plenty", [20, 100])
-def test_of_many_labels_one_fold_is_held_out_and_then_learned(monkeypatch, tmp_path, plenty):
-    monkeypatch.setattr(plan, "_PLENTY", plenty)
-    monkeypatch.setattr(plan, "_LABELS_A_FOLD", 15)
-    model = fewlabel.Classifier(steps=20, verbose=False).fit(*stripes(20), stripes(20, seed=5)[0])
+def test_of_many_labels_one_fold_is_held_out_and_then_learned(monkeypatch, tmp_path):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(scratch.ScratchSettings):
+        held_out_labels: int = 15
+
+    monkeypatch.setattr(scratch, "ScratchSettings", Settings)
+    model = fewlabel.Classifier(init="none", steps=20, verbose=False).fit(
+        *stripes(20), stripes(20, seed=5)[0]
+    )
     assert model.estimate_.images == 15
     assert model.score(*stripes(10, seed=6)) == 1
     model.report(tmp_path / "report.html")
@@ -89,11 +91,21 @@ def test_of_many_labels_one_fold_is_held_out_and_then_learned(monkeypatch, tmp_p
 
 def test_a_resumed_self_training_ends_with_the_same_weights(run, interrupt_at, data, tmp_path):
     np.save(tmp_path / "more.npy", stripes(20, seed=5)[0])
-    fit = ["fit", data / "train", "--unlabeled", tmp_path / "more.npy", "--steps", 8, "--out"]
+    fit = [
+        "fit",
+        data / "train",
+        "--unlabeled",
+        tmp_path / "more.npy",
+        "--init",
+        "none",
+        "--steps",
+        8,
+        "--out",
+    ]
     assert run(*fit, tmp_path / "whole")[0] == 0
     steps = interrupt_at(8)
     assert run(*fit, tmp_path / "stopped")[0] == 130
-    assert steps[-1] == "Learning the labels and pseudo-labels"
+    assert steps[-1] == "Learning the labels"
     assert run(*fit, tmp_path / "stopped", "--resume")[0] == 0
     whole, stopped = (path.read_bytes() for path in tmp_path.glob("*/weights.safetensors"))
     assert whole == stopped

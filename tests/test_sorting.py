@@ -39,7 +39,9 @@ def test_each_image_goes_to_its_class_and_none_is_lost(run, model, images, tmp_p
 
 
 def test_a_class_name_never_leads_outside_the_folder(images, tmp_path):
-    model = Classifier(steps=20, verbose=False).fit(stripes(8)[0], np.repeat(["..", "/a", "c"], 8))
+    model = Classifier(init="none", steps=20, verbose=False).fit(
+        stripes(8)[0], np.repeat(["..", "/a", "c"], 8)
+    )
     model.predict_rows(images, sort_into=tmp_path / "sorted")
     assert sorted(path.name for path in (tmp_path / "sorted").iterdir()) == ["%2E%2E", "%2Fa"]
     with pytest.raises(FewlabelError, match="not a file of its own"):

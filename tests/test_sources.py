@@ -15,7 +15,7 @@ from samples import CLASSES, stripes, write_image
 from fewlabel import FewlabelError
 from fewlabel.config import Reading
 from fewlabel.data.sources import find_images, find_labeled, find_training_data
-from fewlabel.fit.intake import labels_in, read_for_training
+from fewlabel.fit.reading import group_labels, read_for_training
 from fewlabel.progress import QUIET
 
 X, Y = stripes(2)
@@ -24,7 +24,7 @@ INDICES = np.arange(6) // 2
 
 def read(source, purpose="train", pixels=X, **columns):
     entries = find_labeled(source, None, purpose, QUIET, Reading(**columns))
-    images, _ = read_for_training(entries, QUIET, size=16)
+    images = read_for_training(entries, QUIET, size=16)
     assert np.array_equal(images.pixels, pixels)
     return [entry.label for entry in images.entries]
 
@@ -112,7 +112,7 @@ def test_array_files(tmp_path):
 def test_copies_and_groups_are_joined_into_one_side_of_any_split(capsys):
     groups = ["p1", "P1", None, "p2", None, None]
     entries = find_training_data(X[[0, 1, 1, 3, 4, 5]], Y, None, QUIET, groups=groups)
-    labels = labels_in(read_for_training(entries, QUIET, size=16)[0], QUIET)
+    labels = group_labels(read_for_training(entries, QUIET, size=16), QUIET)
     assert labels.groups.tolist() == [0, 0, 0, 1, 2, 3]
     assert "labels in images[1] (across) and images[2] (down)" in capsys.readouterr().err
 

@@ -62,7 +62,7 @@ def test_two_rounds_from_no_labels(run, data, tmp_path, kind):
         return CLASSES[int(path[8:-1]) // 8] if kind == "npy" else path.split("/")[-2]
 
     features, model, first, second = (tmp_path / x for x in ("f", "m", "1.csv", "2.csv"))
-    assert run("pretrain", images, "--out", features, "--steps", 10)[0] == 0
+    assert run("pretrain", images, "--out", features, "--init", "none", "--steps", 10)[0] == 0
     suggest = ["suggest", features, images, "--count", 6, "--out", first]
     assert run(*suggest)[0] == 0
     assert [label for _, label in read_csv(first)] == [""] * 6

@@ -8,6 +8,10 @@ from samples import noise, stripes
 import fewlabel
 
 
+def get_network(estimator):
+    return estimator.model_.network.get_branch("scratch").network
+
+
 def dark_and_bright(count, seed):
     labels = np.arange(count, dtype=np.uint8) % 2
     return noise(count, 16, 16, 3, seed=seed, high=100) + 120 * labels[:, None, None, None], labels
@@ -17,19 +21,19 @@ def dark_and_bright(count, seed):
 def blind(tmp_path_factory):
     """The folder of a model that tells dark images from bright ones."""
     folder = tmp_path_factory.mktemp("blind") / "model"
-    classifier = fewlabel.Classifier(steps=30, size=16, verbose=False)
+    classifier = fewlabel.Classifier(init="none", steps=30, size=16, verbose=False)
     classifier.fit(*dark_and_bright(30, seed=0)).save(folder)
     return folder
 
 
 def test_the_network_follows_what_the_labels_allow(blind, classifier):
-    assert fewlabel.load(blind).model_.network.invariance.name == "Turns"
-    assert "Turns" not in classifier.model_.network.notation
+    assert get_network(fewlabel.load(blind)).invariance.name == "Turns"
+    assert "Turns" not in get_network(classifier).notation
 
 
 def test_more_pretraining_keeps_the_network(blind):
     embedder = fewlabel.Embedder(init=blind, steps=1, verbose=False).fit(stripes(2)[0])
-    assert embedder.model_.network.notation == fewlabel.load(blind).model_.network.notation
+    assert get_network(embedder).notation == get_network(fewlabel.load(blind)).notation
 
 
 def test_it_is_exported(blind, tmp_path):
@@ -43,5 +47,5 @@ def test_it_is_exported(blind, tmp_path):
 def test_as_a_start_it_learns_classes_that_differ_in_direction(blind, tmp_path):
     fewlabel.Classifier(init=blind, steps=20, verbose=False).fit(*stripes(8)).save(tmp_path / "a")
     model = fewlabel.load(tmp_path / "a")
-    assert model.model_.network.invariance is None
+    assert get_network(model).invariance is None
     assert model.score(*stripes(10, seed=6)) == 1

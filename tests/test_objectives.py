@@ -76,8 +76,8 @@ def test_held_out_scores_equal_those_of_a_refit_without_the_rows_group(groups, w
     features, changed = torch.tensor(rng.normal(size=(2, 12, width)))
     labels = np.arange(12) % 3
     ridge = Ridge(features, labels, 3, np.array(groups))
-    known, asked = (ridge._standardised(x).numpy() for x in (features, changed))
-    for row, scores in enumerate(ridge.held_out_scores(changed)):
+    known, asked = (ridge._standardise(x).numpy() for x in (features, changed))
+    for row, scores in enumerate(ridge.score_held_out(changed)):
         rest = np.array(groups) != groups[row]
         plain = PlainRidge(0.3, fit_intercept=False).fit(
             known[rest], np.eye(3)[labels[rest]] - 1 / 3

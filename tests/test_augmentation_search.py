@@ -8,7 +8,7 @@ import torch
 
 from fewlabel.augment import Transformations, Views
 from fewlabel.data.preprocessing import Preprocessing
-from fewlabel.fit.invariances import judged
+from fewlabel.fit.encoders.augmentation_search import search_augmentations
 from fewlabel.fit.labels import Labels
 
 
@@ -19,7 +19,7 @@ def chosen(images, labels, groups=None):
     views = Views(pixels, preprocessing, Transformations(), preprocessing.size)
     rows = np.arange(len(labels))
     labels = Labels([*np.unique(labels)], rows, labels, rows if groups is None else groups)
-    return judged(views, labels, np.random.default_rng(0))[0]
+    return search_augmentations(views, labels, np.random.default_rng(0))
 
 
 def grain(count, bands):
