@@ -82,4 +82,4 @@ def race(contenders, rounds):
 
 def describe_machine():
     threads, features = torch.get_num_threads(), torch.backends.cpu.get_cpu_capability()
-    return f"{platform.describe_machine()} with {features}, {threads} threads, PyTorch {torch.__version__}"
+    return f"{platform.machine()} with {features}, {threads} threads, PyTorch {torch.__version__}"

@@ -60,18 +60,18 @@ class ScratchSettings(EncoderSettings):
         return min(self.size, max(self.least_view * self._patch, 4 * round(share * self.size / 4)))
 
     def plan_pretraining(self, images: int) -> Stage:
-        """Plan about 20 passes over the images."""
-        steps = int(np.clip(images // 3, 200, 3500))
+        """Plan about 16 passes over the images."""
+        steps = int(np.clip(images // 4, 200, 3500))
         return self._plan(steps, self.pretraining_batch, self.pretraining_view)
 
     def plan_fold(self, labels: int) -> Stage:
         """Plan a fold, which only has to show how well fine-tuning does."""
-        return self._plan(int(np.clip(labels // 2, 150, 1500)), self.fold_batch, 0.6)
+        return self._plan(int(np.clip(0.6 * labels, 200, 1500)), self.fold_batch, 0.6)
 
     def plan_fine_tuning(self, labels: int, unlabeled: int) -> Stage:
-        """Plan about 100 passes over the labels, or 20 over the pool."""
-        steps = max(labels, min(unlabeled, self.most_pool) // 7)
-        return self._plan(int(np.clip(steps, 300, 2500)), self.fine_tuning_batch, 0.6)
+        """Plan about 200 passes over the labels, or 20 over the pool."""
+        steps = max(1.5 * labels, min(unlabeled, self.most_pool) // 7)
+        return self._plan(int(np.clip(steps, 450, 2500)), self.fine_tuning_batch, 0.6)
 
     def build_pretraining_views(self, images: Views, policy: AugmentationPolicy) -> Views:
         """Make the small views that are contrasted with each other."""
