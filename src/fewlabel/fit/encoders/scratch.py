@@ -182,7 +182,7 @@ class ScratchEncoder(Encoder):
             sample_weight=sample_weight,
             warm_start=self._pretrained,
         )
-        train_stage(run, self, stage, objective, settings.lr_scale if self._pretrained else 1.0)
+        train_stage(run, self, stage, objective)
         with run.trainer.fork_rng("Balanced labels") as rng:
             balanced = labels.sample(settings.images_for_statistics, rng, oversample=True)
         self._update_batch_norm(run, balanced.images)

@@ -34,7 +34,6 @@ class ScratchSettings(EncoderSettings):
     pretraining_batch: int = 256
     fold_batch: int = 64
     fine_tuning_batch: int = 128
-    lr_scale: float = 0.5  # after pretraining, which the full rate would undo
     folds: int = 3
     held_out_labels: int = 500  # are enough to weigh the probes, so later folds are not run
     images_for_statistics: int = 1000

@@ -17,16 +17,10 @@ from fewlabel.objectives.supervised import SupervisedObjective
 _LABELS_FOR_HEAD = 1000
 
 
-def train_stage(
-    run: RunContext, encoder: Encoder, stage: str, objective: nn.Module, lr_scale: float = 1.0
-) -> None:
+def train_stage(run: RunContext, encoder: Encoder, stage: str, objective: nn.Module) -> None:
     """Train the encoder's network on `objective` for the stage's budget, with Muon and Adam."""
     optimisers = build_muon_and_adam(objective.to(run.trainer.hardware.device))
-
-    def schedule(step: int, progress: float) -> float:
-        return lr_scale * compute_trapezoid_factor(step, progress)
-
-    run.trainer.train(stage, objective, optimisers, schedule, run.plan.allot(stage))
+    run.trainer.train(stage, objective, optimisers, compute_trapezoid_factor, run.plan.allot(stage))
     encoder.forget_embeddings()
 
 
