@@ -69,3 +69,21 @@ def write_backbone(folder, architecture, **arguments):
     (folder / "config.json").write_text(json.dumps(config))
     safetensors.torch.save_file(model.state_dict(), folder / "model.safetensors")
     return model
+
+
+def gratings(each, seed):
+    """Images whose red and green stripes are parallel (class 0) or crossed (class 1).
+
+    The classes have equal mean colour and power in each band, so random features fail on them.
+    """
+    rng = np.random.default_rng(seed)
+    labels, axes = np.arange(2 * each) % 2, np.indices((16, 16))
+    images = rng.normal(0, 8, (len(labels), 16, 16, 3)) + rng.uniform(
+        90, 166, (len(labels), 1, 1, 3)
+    )
+    for image, label in zip(images, labels, strict=True):
+        red = rng.integers(2)
+        for band, axis in enumerate([red, red ^ label]):
+            phase = rng.uniform(0, 2 * np.pi)
+            image[..., band] += rng.uniform(20, 60) * np.sin(axes[axis] * np.pi / 3 + phase)
+    return images.clip(0, 255).astype(np.uint8), labels

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -5,7 +6,9 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from samples import stripes
+import safetensors.torch
+import torch
+from samples import scratched_plates, stripes, write_backbone
 
 import fewlabel
 from fewlabel import FewlabelError
@@ -132,3 +135,49 @@ def test_a_model_of_format_1_opens_whole():
     np.testing.assert_allclose(model.predict_proba(fixed_images()), expected, atol=1e-4)
     assert (len(model.model_.seen.labeled), len(model.model_.seen.unlabeled)) == (24, 3)
     assert model.evaluate(*stripes(5, seed=1)).accuracy == 1
+
+
+def test_a_marks_model_of_format_2_opens_whole_and_can_be_started_from():
+    folder, (images, labels) = (
+        Path(__file__).with_name("format-2-marks"),
+        scratched_plates(24, 0, size=64),
+    )
+    found = fewlabel.load(folder).predict_proba(images[:3])[:, 1]
+    np.testing.assert_allclose(found, [0.78948, 0.29878, 0.42884], atol=1e-4)
+    again = fewlabel.Classifier(init=folder, steps=2, verbose=False).fit(images, labels)
+    assert again.model_.settings["weights"] == {"defects": 1}
+    assert np.array_equal(again.transform(images), fewlabel.load(folder).transform(images))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "arguments"), [("test_resnet", {}), ("test_vit", {"img_size": 32})]
+)
+def test_a_backbone_of_format_2_opens_whole_and_can_be_started_from(
+    architecture, arguments, tmp_path
+):
+    """The smallest backbone is too large to keep, so this writes one as version 0.3.0 did."""
+    network = write_backbone(tmp_path / "net", architecture, num_classes=0, **arguments)
+    tensors = {f"network.layers.0.model.{name}": x for name, x in network.state_dict().items()}
+    for name, value in (("mean", 0.4), ("deviation", 0.2)):
+        tensors[f"network.layers.0.{name}"] = torch.full((3, 1, 1), value)
+    tensors |= {f"seen.{name}": torch.arange(0) for name in ("labeled", "unlabeled")}
+    weights = safetensors.torch.save(tensors)
+    description = json.loads((Path(__file__).with_name("format-2") / "model.json").read_text())
+    description["preprocessing"]["size"] = 16
+    description |= {
+        "classes": [],
+        "settings": {},
+        "network": {"notation": f"timm:{architecture}", "size": 32},
+        "weights_sha256": hashlib.sha256(weights).hexdigest(),
+    }
+    (tmp_path / "model.json").write_text(json.dumps(description))
+    (tmp_path / "weights.safetensors").write_bytes(weights)
+
+    images, labels = stripes(4)
+    pixels = torch.from_numpy(images).permute(0, 3, 1, 2) / 255
+    expected = network((torch.nn.functional.interpolate(pixels, 32, mode="bicubic") - 0.4) / 0.2)
+    np.testing.assert_allclose(
+        fewlabel.load(tmp_path).transform(images), expected.detach(), atol=1e-4
+    )
+    again = fewlabel.Classifier(init=tmp_path, steps=2, verbose=False).fit(images, labels)
+    np.testing.assert_allclose(again.transform(images), expected.detach(), atol=1e-4)
