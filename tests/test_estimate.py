@@ -103,13 +103,6 @@ def test_a_class_in_one_group_is_named_and_not_counted_as_wrong(capsys):
     assert "leaves out 'across'" in capsys.readouterr().err
 
 
-def test_large_groups_get_every_fold():
-    rows, run = np.arange(2100), SimpleNamespace(unlabeled=[])
-    labels = [Labels([0, 1], rows, rows % 2, groups) for groups in (rows, rows % 6)]
-    plans = [ScratchEncoder(ScratchSettings(size=32)).plan_stages(run, each) for each in labels]
-    assert [sum(name.startswith("Fold") for name in stages) for stages in plans] == [1, 3]
-
-
 def test_a_sample_of_the_labels_is_weighted_to_the_shares_of_all():
     rows = np.arange(20)
     always_first = torch.tensor([[1.0, 0.0]] * 20)

@@ -78,6 +78,7 @@ def test_of_many_labels_one_fold_is_held_out_and_then_learned(monkeypatch, tmp_p
     @dataclass(frozen=True, kw_only=True)
     class Settings(scratch.ScratchSettings):
         held_out_labels: int = 15
+        held_out_a_class: int = 5
 
     monkeypatch.setattr(scratch, "ScratchSettings", Settings)
     model = fewlabel.Classifier(init="none", steps=20, verbose=False).fit(

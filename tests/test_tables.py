@@ -238,3 +238,9 @@ def test_paths_written_on_simulated_windows_have_forward_slashes(monkeypatch):
     monkeypatch.setattr(tables, "os", windows)
     names = [r"out\x\a.png", r"C:\lab\out\b.png", r"D:\c.png"]
     assert format_paths(PureWindowsPath(r"out\t.csv"), names) == ["x/a.png", "b.png", "D:/c.png"]
+
+
+@pytest.mark.parametrize(("encoding", "label"), [("cp1251", "собака"), ("cp936", "合格")])
+def test_another_alphabets_code_page_is_refused_and_not_garbled(folder, encoding, label):
+    with pytest.raises(FewlabelError, match="Save it as CSV UTF-8"):
+        rows_of(folder, f"path,label\nin/a.png,{label}\n".encode(encoding))

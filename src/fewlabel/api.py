@@ -87,7 +87,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 
     def transform(self, X: Images) -> np.ndarray:
         """Compute the embedding of each image: (images, width)."""
-        return self._model.embed(self._find_images(X), self._device, self._reporter).whole()
+        return self._model.embed(self._find_images(X), self._device, self._reporter).require_all()
 
     def save(self, folder: PathLike, *, overwrite: bool = False) -> None:
         """Write the model folder. `overwrite` replaces an earlier model, and nothing else."""
@@ -130,7 +130,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
     @property
     def _model(self) -> Model:
         check_is_fitted(self)
-        return self.model_.with_stack(self._reading.stack)
+        return self.model_.replace_stack(self._reading.stack)
 
     @property
     def _n_features_out(self) -> int:
@@ -234,7 +234,7 @@ class Classifier(ClassifierMixin, _Estimator):
         trained = train(entries, options, self._reporter, started, labeled=True)
         model, self._findings = trained.model, trained.findings
         # scikit-learn's scorers take the columns of predict_proba to be in the order of np.unique.
-        self.model_ = model if y is None else model.with_class_order(sorted(model.classes))
+        self.model_ = model if y is None else model.reorder_classes(sorted(model.classes))
         return self
 
     @property
@@ -249,7 +249,9 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def predict_proba(self, X: Images) -> np.ndarray:
         """Predict the probability of each class: (images, classes)."""
-        return self._model.probabilities(self._find_images(X), self._device, self._reporter).whole()
+        return self._model.predict_probabilities(
+            self._find_images(X), self._device, self._reporter
+        ).require_all()
 
     def predict(self, X: Images, thresholds: Thresholds | None = None) -> np.ndarray:
         """Predict the class of each image.

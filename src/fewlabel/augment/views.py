@@ -16,7 +16,8 @@ from fewlabel.data.preprocessing import Preprocessing
 
 # Pixels that one CPU thread takes through all the stages while they stay in its cache.
 _PIXELS_IN_CACHE = 2**16
-_SAMPLE_VALUES = 2**20
+# A sample for statistics has about this many values, or more if it would be too few images.
+_SAMPLE_VALUES, _LEAST_SAMPLE_IMAGES, _MOST_SAMPLE_VALUES = 2**20, 32, 2**26
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,9 @@ class Views:
 
     def sample(self) -> Tensor:
         """Return an even sample of the images, scaled but not augmented, for statistics."""
-        stride = 1 + self.pixels.numel() // _SAMPLE_VALUES
+        values = self.pixels.numel()
+        stride = min(values // _SAMPLE_VALUES, len(self.pixels) // _LEAST_SAMPLE_IMAGES)
+        stride = 1 + max(stride, values // _MOST_SAMPLE_VALUES)
         return scale_pixels(self.pixels[::stride], self.preprocessing)
 
     def draw(self, windows: Windows, rng: np.random.Generator) -> Tensor:

@@ -61,4 +61,4 @@ def load(folder: Path, options: CommandOptions) -> "tuple[Model, torch.device]":
     from fewlabel.engine.hardware import Hardware
     from fewlabel.inference.model_folder import load_model
 
-    return load_model(folder).with_stack(options.stack), Hardware.choose(options.device).device
+    return load_model(folder).replace_stack(options.stack), Hardware.choose(options.device).device

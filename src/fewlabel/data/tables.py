@@ -23,6 +23,8 @@ from fewlabel.errors import FewlabelError
 
 # In order of trust. A few accents are too little to tell the many 8-bit code pages apart.
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+# Any bytes decode in a code page, but no Western word has four accented letters in a row.
+_OTHER_ALPHABET = re.compile(r"[^\x00-\x7f]{4}")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 _ENDING = "|".join(map(re.escape, IMAGE_SUFFIXES))
@@ -154,7 +156,7 @@ def _decode_text(table: Path, content: bytes) -> str:
     # A list of file names is no prose, so its likeness to a language must not count.
     fits = from_bytes(content, cp_isolation=_ENCODINGS, threshold=100, preemptive_behaviour=False)
     found = min(fits, key=lambda fit: _ENCODINGS.index(fit.encoding), default=None)
-    if found is None:
+    if found is None or (found.encoding == "cp1252" and _OTHER_ALPHABET.search(str(found))):
         raise FewlabelError(f"{table} is not text in a known encoding. Save it as CSV UTF-8.")
     return str(found)
 

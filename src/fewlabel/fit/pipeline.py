@@ -37,12 +37,12 @@ def train_model(prepared: PreparedRun) -> Trained:
 def fit(run: RunContext, encoders: list[Encoder]) -> Trained:
     """Train a classifier from a few labels and any unlabeled images."""
     # 1. Group the labels that must stay in one fold, such as near-copies.
-    labels = group_labels(run.images, run.trainer.reporter)
+    labels = group_labels(run.images, run.trainer.reporter, run.trainer.process_group)
     probed = sample_probed_labels(run, labels)
 
     # 2. Each encoder prepares itself, within its share of the budget.
     for encoder in encoders:
-        run.plan.stages |= encoder.plan_stages(run, labels)
+        run.plan.stages |= encoder.plan_stages(run, probed)
     run.plan.stages |= plan_pool(run)
     for encoder in encoders:
         encoder.prepare(run, probed)
@@ -102,7 +102,7 @@ def _assemble_model(
         settings=settings,
         seen=seen.add(hashes, labeled=hashes[labels.images] if labels else hashes[:0]),
     )
-    check_finite("Training", model.layers().state_dict().values())
+    check_finite("Training", model.collect_modules().state_dict().values())
     return model
 
 

@@ -1,6 +1,7 @@
 """Set a run up: choose its encoders, read its images, and plan its budget."""
 
 import importlib
+import math
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -26,7 +27,8 @@ from fewlabel.inference.model_folder import load_model
 from fewlabel.progress import Reporter
 
 _POOL_PIXELS = 2**28  # of the unlabeled images that are read, for every five minutes or less
-_SECONDS_TO_FINISH, _SHARE_TO_FINISH = 3.0, 0.02  # kept back for the last probes and the report
+_LABELED_PIXELS = 2**30
+_SECONDS_TO_FINISH, _SHARE_TO_FINISH = 3.0, 0.04  # kept back for the last probes and the report
 _LEAST_SECONDS_OF_TRAINING = 2.0
 
 
@@ -67,6 +69,9 @@ def prepare_run(
     encoders = choose_encoders(request)
     # Images are stored at the largest size that an encoder needs, and never enlarged.
     needed = min(request.side, max(encoder.settings.size for encoder in encoders))
+    # Tens of thousands of labeled images are stored smaller, or they would fill the disk.
+    labels = 1 + sum(entry.label is not None for entry in entries)
+    needed = min(needed, max(64, math.isqrt(_LABELED_PIXELS // labels)))
     size = options.size or (start.preprocessing.size if start else needed)
     images = read_for_training(
         entries,
@@ -111,7 +116,7 @@ def _identify_data(
     images: ImageSet, encoders: list[Encoder], start: Model | None
 ) -> dict[str, list[np.ndarray]]:
     """List what must be the same when a run is resumed, and in all its processes."""
-    weights = start.layers().state_dict().values() if start else []
+    weights = start.collect_modules().state_dict().values() if start else []
     return {
         "images": [images.hashes],
         "labels": [np.array([repr(entry.label) for entry in images.entries])],

@@ -11,6 +11,7 @@ from fewlabel.data.images import Entry, find_duplicates, spelling_key
 from fewlabel.data.preprocessing import Decoding, Preprocessing
 from fewlabel.data.reader import ImageSet, describe_failures, read_images
 from fewlabel.data.sources import drop_repeats
+from fewlabel.engine.distributed import SINGLE_PROCESS, ProcessGroup
 from fewlabel.errors import FewlabelError, format_count, format_list
 from fewlabel.fit import near_copies
 from fewlabel.fit.labels import Labels
@@ -50,7 +51,9 @@ def _sample_unlabeled(entries: list[Entry], most: int, reporter: Reporter) -> li
     return [entry for row, entry in enumerate(entries) if entry.label is not None or row in kept]
 
 
-def group_labels(images: ImageSet, reporter: Reporter) -> Labels:
+def group_labels(
+    images: ImageSet, reporter: Reporter, process_group: ProcessGroup = SINGLE_PROCESS
+) -> Labels:
     """Collect the labels, and group them by the user's groups, by copies and by near-copies."""
     lost = {e.label for e in images.failures} - {None, *(e.label for e in images.entries)}
     if lost:
@@ -66,7 +69,9 @@ def group_labels(images: ImageSet, reporter: Reporter) -> Labels:
         _link_near_copies(images, labels, reporter),
         _link_named_groups(entries, reporter),
     ]
-    return replace(labels, groups=_find_components(np.concatenate(links, axis=1), len(labels)))
+    groups = _find_components(np.concatenate(links, axis=1), len(labels))
+    # Processors round differently, and so could disagree on a near-copy.
+    return replace(labels, groups=np.array(process_group.broadcast(groups.tolist())))
 
 
 def _link_copies(entries: list[Entry], hashes: np.ndarray, reporter: Reporter) -> Indices:

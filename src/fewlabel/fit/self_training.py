@@ -13,6 +13,7 @@ from fewlabel.fit.labels import Labels
 from fewlabel.fit.stacking import Teacher
 from fewlabel.inference.model import Head
 from fewlabel.models.ensemble import Ensemble
+from fewlabel.models.ridge import PENALTY
 
 _TRUSTED_SHARE = 0.7  # of the images that are taken for each class
 _PSEUDO_TO_TRUE = 3  # at most, in weight
@@ -32,22 +33,24 @@ def train_student(run: RunContext, teacher: Teacher, labels: Labels, probed: Lab
     # Without prior correction, most images taken for a rare class would be of the common ones.
     logits = correct_prior(teacher.pool_logits)
     sure = select_confident(logits, _TRUSTED_SHARE)
-    pseudo = teacher.pool[sure], logits.argmax(dim=1).numpy()[sure]
-    if len(sure):
-        run.trainer.reporter.say(f"The teacher gives pseudo-labels to {len(sure):,} images.")
+    chosen = [teacher.pool[sure].tolist(), logits.argmax(dim=1).numpy()[sure].tolist()]
+    pseudo = np.array(run.trainer.process_group.broadcast(chosen), np.int64)
+    if count := pseudo.shape[1]:
+        run.trainer.reporter.say(f"The teacher gives pseudo-labels to {count:,} images.")
     for encoder in teacher.shares:
-        encoder.fine_tune(run, labels.extend(*pseudo), _weigh_labels(len(labels), len(sure)))
+        encoder.fine_tune(run, labels.extend(*pseudo), _weigh_labels(len(labels), count))
 
     taught, rows = probed.extend(*pseudo), np.concatenate([probed.images, teacher.pool])
-    sample_weight = _weigh_labels(len(probed), len(sure))
+    sample_weight = _weigh_labels(len(probed), count)
     blocks = {encoder: encoder.embed(run, rows) for encoder in teacher.shares}
     matrices = {e: torch.zeros(len(labels.classes), x.shape[1]).double() for e, x in blocks.items()}
     bias = torch.zeros(len(labels.classes)).double()
     for (encoder, width), weight in teacher.weights.items():
         features = encoder.embed(run, taught.images)[:, :width]
-        penalty = {} if len(sure) else {"penalty": encoder.settings.penalty}
+        # Pseudo-labels are noisy, so they need the stronger, usual penalty.
+        penalty = PENALTY if count else encoder.settings.penalty
         matrix, offset = taught.fit_ridge(
-            features, sample_weight=sample_weight, **penalty
+            features, sample_weight=sample_weight, penalty=penalty
         ).to_linear()
         matrices[encoder][:, :width] += weight * matrix
         bias += weight * offset

@@ -1,6 +1,7 @@
 """Step 3 of `fit`: weigh the encoders' linear probes, by held-out labels, into a teacher."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -18,6 +19,7 @@ from fewlabel.models.neighbours import smooth_over_neighbours
 
 POOL_STAGE = "Features of the pool"
 _MOST_LABELS = 6000  # for the probes, whose time grows with the square of their labels
+_LABELS_A_MINUTE = 1000  # under --minutes; a backbone embeds these in a third of it
 _LEAST_POOL = 50  # fewer images have no useful neighbours
 # An encoder is dropped unless the held-out loss is this much higher without it, in nats.
 _LEAST_GAIN = 0.003
@@ -54,29 +56,19 @@ def plan_pool(run: RunContext) -> dict[str, Stage]:
 
 def sample_probed_labels(run: RunContext, labels: Labels) -> Labels:
     """Return the labels that linear probes are fitted on: all, unless there are thousands."""
+    most = int(np.clip(_LABELS_A_MINUTE * (run.options.minutes or np.inf), 500, _MOST_LABELS))
     with run.trainer.fork_rng("Probed labels") as rng:
-        return labels if len(labels) <= _MOST_LABELS else labels.sample(_MOST_LABELS, rng)
+        return labels if len(labels) <= most else labels.sample(most, rng)
 
 
 def build_teacher(run: RunContext, encoders: Sequence[Encoder], labels: Labels) -> Teacher:
     """Fit each encoder's probes, drop the encoders that add nothing, and stack the rest."""
     probes = [probe for encoder in encoders for probe in encoder.fit_probes(run, labels)]
-    scored = torch.stack([probe.held_out for probe in probes]).isfinite().all(dim=(0, 2)).numpy()
-    scored &= labels.can_be_held_out & ~np.isin(labels.images, run.find_learned_labels())
-    truth = labels.indices[scored]
-
-    def stack(probes: Sequence[Probe]) -> tuple[Tensor, Indices, Tensor]:
-        scores = torch.stack([probe.held_out for probe in probes], dim=2)[torch.from_numpy(scored)]
-        counts = [sum(other.encoder is probe.encoder for other in probes) for probe in probes]
-        priors = torch.tensor([probe.encoder.settings.prior_weight for probe in probes])
-        return scores, truth, priors / torch.tensor(counts)
+    learned = labels.groups[np.isin(labels.images, run.find_learned_labels())]
+    usable = labels.can_be_held_out & ~np.isin(labels.groups, learned)
 
     # Before the pool is embedded, which is where a dropped encoder would spend most of its time.
-    for encoder in reversed(encoders):
-        rest = [probe for probe in probes if probe.encoder is not encoder]
-        if rest and len(truth):
-            gain = measure_stacking_loss(*stack(rest)) - measure_stacking_loss(*stack(probes))
-            probes = rest if run.trainer.process_group.broadcast(gain < _LEAST_GAIN) else probes
+    probes = _drop_useless_encoders(run, probes, labels, usable)
     kept = [*dict.fromkeys(probe.encoder for probe in probes)]
     for encoder in set(encoders) - set(kept):
         for name in encoder.plan_stages(run, labels):
@@ -85,7 +77,8 @@ def build_teacher(run: RunContext, encoders: Sequence[Encoder], labels: Labels) 
     pool = _choose_pool(run, kept, probes)
     if len(pool):
         probes += [_fit_neighbour_probe(run, encoder, labels, pool) for encoder in kept]
-    scores, _, prior = stack(probes)
+    scored = usable & _find_scored(probes)
+    scores, truth, prior = _stack(probes, labels, scored)
     weights = fit_stacking_weights(scores, truth, prior)
     weights = weights.new_tensor(run.trainer.process_group.broadcast(weights.tolist()))
     pool_logits = torch.stack([probe.score(pool) for probe in probes], dim=2) @ weights
@@ -97,6 +90,37 @@ def build_teacher(run: RunContext, encoders: Sequence[Encoder], labels: Labels) 
         shares = (f"{each.name} {teacher.shares.get(each, 0):.0%}" for each in encoders)
         run.trainer.reporter.say(f"The held-out labels weigh the encoders: {', '.join(shares)}.")
     return teacher
+
+
+def _find_scored(probes: Sequence[Probe]) -> np.ndarray:
+    """Find the labels that every probe has held out."""
+    return torch.stack([probe.held_out for probe in probes]).isfinite().all(dim=(0, 2)).numpy()
+
+
+def _stack(
+    probes: Sequence[Probe], labels: Labels, rows: np.ndarray
+) -> tuple[Tensor, Indices, Tensor]:
+    """Gather the held-out scores and the classes of these labels, and the probes' prior weights."""
+    scores = torch.stack([probe.held_out for probe in probes], dim=2)[torch.from_numpy(rows)]
+    counts = Counter(probe.encoder for probe in probes)
+    prior = [probe.encoder.settings.prior_weight / counts[probe.encoder] for probe in probes]
+    return scores, labels.indices[rows], torch.tensor(prior)
+
+
+def _drop_useless_encoders(
+    run: RunContext, probes: list[Probe], labels: Labels, usable: np.ndarray
+) -> list[Probe]:
+    """Drop the probes of each encoder that does not lower the held-out loss, from the last on."""
+    scored = usable & _find_scored(probes)
+    for encoder in reversed(dict.fromkeys(probe.encoder for probe in probes)):
+        rest = [probe for probe in probes if probe.encoder is not encoder]
+        if rest and scored.any():
+            without, whole = (
+                measure_stacking_loss(*_stack(each, labels, scored)) for each in (rest, probes)
+            )
+            if run.trainer.process_group.broadcast(without - whole < _LEAST_GAIN):
+                probes = rest
+    return probes
 
 
 def _choose_pool(run: RunContext, encoders: Sequence[Encoder], probes: Sequence[Probe]) -> Indices:

@@ -18,12 +18,15 @@ from fewlabel.inference.estimate import (
 )
 from fewlabel.progress import Reporter
 
-_MISTAKES_UNLEARNED = 0.1  # a student makes about this share fewer than its teacher
+_STUDENT_GAIN = 0.1  # a student makes about this share fewer mistakes than its teacher
 
 
 @torch.no_grad()
 def calibrate(student: Student, teacher: Teacher) -> None:
-    """Scale the head to be as sure of the pool as it should be. With no pool, it is already."""
+    """Scale the head's logits, so that its mean confidence on the pool is its expected accuracy.
+
+    With no pool, the head keeps the scale that stacking gave it.
+    """
     if len(teacher.pool):
         logits = student.head(student.features[-len(teacher.pool) :])
         scale = find_scale(logits, predict_confidence(teacher))
@@ -40,7 +43,7 @@ def predict_confidence(teacher: Teacher) -> float:
     own = float(probabilities.amax(dim=1).mean())
     estimate = estimate_accuracy(teacher, probabilities.sum(dim=0).numpy())
     accuracy = (own + estimate.accuracy) / 2 if estimate else own
-    return accuracy + _MISTAKES_UNLEARNED * min(accuracy, 1 - accuracy)
+    return accuracy + _STUDENT_GAIN * min(accuracy, 1 - accuracy)
 
 
 def estimate_accuracy(teacher: Teacher, counts: np.ndarray) -> Estimate | None:

@@ -115,13 +115,13 @@ def evaluate(
         reporter.warn(
             f"Left out {format_count(len(entries) - len(labeled), 'image')} with no label."
         )
-    model.classifying_head()
+    model.require_head()
     outputs = model.embed(labeled, device, reporter)
     if outputs.failures:
         reporter.warn(describe_failures(outputs.failures))
     classes, truth = _index_labels(model, outputs.entries)
     new = len(classes) - len(model.classes)
-    probabilities = np.pad(model.probabilities_of(outputs.values), ((0, 0), (0, new)))
+    probabilities = np.pad(model.classify_features(outputs.values), ((0, 0), (0, new)))
     checked = Checked(outputs.entries, truth, probabilities)
     return _compute_scores(model, outputs, classes, checked, reporter, recall), outputs, checked
 

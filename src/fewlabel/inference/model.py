@@ -51,7 +51,7 @@ class Outputs:
     hashes: np.ndarray
     failures: Failures
 
-    def whole(self) -> np.ndarray:
+    def require_all(self) -> np.ndarray:
         """Return `values`, or raise if an image is missing, which would shift the later rows."""
         if self.failures:
             raise FewlabelError(
@@ -103,17 +103,18 @@ class Model:
     def estimate(self) -> Estimate | None:
         return Estimate(**found) if (found := self.settings.get("estimate")) else None
 
-    def layers(self) -> nn.ModuleDict:
+    def collect_modules(self) -> nn.ModuleDict:
+        """Gather the modules whose weights are saved."""
         return nn.ModuleDict({"network": self.network} | ({"head": self.head} if self.head else {}))
 
-    def with_stack(self, stack: str | None) -> "Model":
+    def replace_stack(self, stack: str | None) -> "Model":
         """Return a copy that flattens stacks in this way, if one is given."""
         preprocessing = self.preprocessing
         return replace(
             self, preprocessing=replace(preprocessing, stack=stack or preprocessing.stack)
         )
 
-    def with_class_order(self, classes: list[Label]) -> "Model":
+    def reorder_classes(self, classes: list[Label]) -> "Model":
         """Return a copy whose outputs are in this order."""
         head, rows = deepcopy(self.head), [self.classes.index(label) for label in classes]
         for weight in head.linear.parameters() if head else []:
@@ -121,19 +122,23 @@ class Model:
         return replace(self, head=head, classes=classes)
 
     def embed(self, entries: Sequence[Entry], device: torch.device, reporter: Reporter) -> Outputs:
+        """Read the images, and compute their features."""
         return apply(self.network, self.preprocessing, entries, device, reporter)
 
-    def probabilities(
+    def predict_probabilities(
         self, entries: Sequence[Entry], device: torch.device, reporter: Reporter
     ) -> Outputs:
-        return apply(self._classifier(), self.preprocessing, entries, device, reporter)
+        """Read the images, and compute the probability of each class."""
+        return apply(self._build_classifier(), self.preprocessing, entries, device, reporter)
 
     @torch.no_grad()
-    def probabilities_of(self, embeddings: np.ndarray) -> np.ndarray:
-        head = self.classifying_head().cpu().eval()
+    def classify_features(self, embeddings: np.ndarray) -> np.ndarray:
+        """Compute the probability of each class from features."""
+        head = self.require_head().cpu().eval()
         return head(torch.from_numpy(embeddings)).softmax(dim=1).numpy()
 
-    def classifying_head(self) -> Head:
+    def require_head(self) -> Head:
+        """Return the head, or raise if the model has no classes."""
         if self.head is None:
             raise FewlabelError(
                 "This model is pretrained only, so it has no classes. "
@@ -149,9 +154,11 @@ class Model:
         thresholds: Thresholds | None = None,
     ) -> Iterator[Prediction]:
         """Yield a prediction for each of `entries`, in order, reading a part at a time."""
-        classifier, left = self._classifier(), iter(entries)
+        classifier, left = self._build_classifier(), iter(entries)
         limits = index_thresholds(thresholds, self.classes)
-        for part, values in _parts(classifier, self.preprocessing, entries, device, reporter):
+        for part, values in _apply_in_parts(
+            classifier, self.preprocessing, entries, device, reporter
+        ):
             places = choose_classes(values, limits) if part.entries else np.arange(0)
             confidences = values[np.arange(len(places)), places].tolist()
             found = zip(places.tolist(), confidences, values, strict=True)
@@ -162,8 +169,8 @@ class Model:
                     place, confidence, row = next(found)
                     yield Prediction(entry.name, self.classes[place], confidence, None, row)
 
-    def _classifier(self) -> nn.Module:
-        return nn.Sequential(self.network, self.classifying_head(), nn.Softmax(dim=1))
+    def _build_classifier(self) -> nn.Module:
+        return nn.Sequential(self.network, self.require_head(), nn.Softmax(dim=1))
 
 
 def apply(
@@ -173,11 +180,11 @@ def apply(
     device: torch.device,
     reporter: Reporter,
 ) -> Outputs:
-    """Read the images by `rule`, and pass them through `module`."""
+    """Read the images by `preprocessing`, and pass them through `module`."""
     values, hashes = np.empty(0), []
     read: list[Entry] = []
     failures: Failures = {}
-    for part, its_values in _parts(module, preprocessing, entries, device, reporter):
+    for part, its_values in _apply_in_parts(module, preprocessing, entries, device, reporter):
         if part.entries:
             # Filled in place, since joining the parts would need the memory twice.
             values = values if read else np.empty((len(entries), its_values.shape[1]), np.float32)
@@ -188,7 +195,7 @@ def apply(
     return Outputs(values[: len(read)], read, np.concatenate(hashes), failures)
 
 
-def _parts(
+def _apply_in_parts(
     module: nn.Module,
     preprocessing: Preprocessing,
     entries: Sequence[Entry],

@@ -33,7 +33,7 @@ def prepare_model_folder(folder: Path, *, overwrite: bool) -> OutputFolder:
 def read_model_manifest(folder: Path) -> Manifest:
     """List a saved model's files with their checksums. Empty for any other folder."""
     with suppress(OSError, ValueError, KeyError, TypeError):
-        description = json.loads(_content(folder / _DESCRIPTION))
+        description = json.loads(_read_file(folder / _DESCRIPTION))
         weights = description["weights_sha256"]
         if "fewlabel" in description:
             # Version 0.3.0 saved no checksum of the description.
@@ -55,7 +55,9 @@ def save_model(model: Model, folder: Path, *, overwrite: bool = False) -> None:
 
 def write_model(model: Model, folder: OutputFolder) -> None:
     """Save `model` in a folder that `prepare_model_folder` has checked."""
-    tensors = {name: w.cpu().contiguous() for name, w in model.layers().state_dict().items()}
+    tensors = {
+        name: w.cpu().contiguous() for name, w in model.collect_modules().state_dict().items()
+    }
     tensors |= {f"seen.{name}": torch.from_numpy(x) for name, x in vars(model.seen).items()}
     weights = safetensors.torch.save(tensors)
     description = {
@@ -82,7 +84,7 @@ def load_model(folder: Path) -> Model:
             f"{folder} is not a model: {problem}. Name a folder that fit or pretrain wrote."
         )
     try:
-        description = json.loads(_content(folder / _DESCRIPTION))
+        description = json.loads(_read_file(folder / _DESCRIPTION))
         if description["format"] <= FORMAT:
             return _read(folder, description)
     except Exception as error:  # timm raises many kinds for a wrong argument
@@ -105,7 +107,7 @@ def read_run_digest(folder: Path) -> str | None:
     return None
 
 
-def _content(file: Path) -> bytes:
+def _read_file(file: Path) -> bytes:
     if not file.is_file():
         raise FewlabelError(f"{file.name} is missing")
     if file.stat().st_size > _MOST_BYTES[file.name]:
@@ -114,7 +116,7 @@ def _content(file: Path) -> bytes:
 
 
 def _read(folder: Path, description: dict[str, Any]) -> Model:
-    weights = _content(folder / _WEIGHTS)
+    weights = _read_file(folder / _WEIGHTS)
     if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
         raise FewlabelError(f"{_WEIGHTS} is not the file that was saved")
     description, tensors = migrate(description, safetensors.torch.load(weights))
@@ -141,5 +143,5 @@ def _read(folder: Path, description: dict[str, Any]) -> Model:
         settings=dict(description["settings"]),
         seen=Seen(*(tensors.pop(f"seen.{name}").numpy() for name in ("labeled", "unlabeled"))),
     )
-    model.layers().eval().load_state_dict(tensors)
+    model.collect_modules().eval().load_state_dict(tensors)
     return model

@@ -103,7 +103,7 @@ def _measure_uncertainty(model: Model, embeddings: np.ndarray) -> np.ndarray:
     if not model.head:
         return np.ones(len(embeddings))
     parts = np.array_split(embeddings, 1 + len(embeddings) // _AT_A_TIME)
-    leads = [compute_margins(torch.from_numpy(model.probabilities_of(part))) for part in parts]
+    leads = [compute_margins(torch.from_numpy(model.classify_features(part))) for part in parts]
     return 1 - torch.cat(leads).numpy()
 
 

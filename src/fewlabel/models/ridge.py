@@ -9,6 +9,8 @@ from torch.nn import functional
 
 from fewlabel.augment.windows import Indices
 
+PENALTY = 0.3
+
 
 def measure_standardisation(features: Tensor) -> tuple[Tensor, Tensor]:
     """Return the centre and scale that give features equal variance, and rows about unit length."""
@@ -32,7 +34,7 @@ class Ridge:
         classes: int,
         groups: Indices | None = None,
         *,
-        penalty: float = 0.3,
+        penalty: float = PENALTY,
         sample_weight: np.ndarray | None = None,
     ) -> None:
         self._centre, self._scale = measure_standardisation(features.double())

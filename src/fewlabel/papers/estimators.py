@@ -62,7 +62,7 @@ class _PaperEstimator(BaseEstimator):
         reading = DEFAULT_READING.adapt_to({}, self.preprocessing_.bands)
         return apply(
             module, self.preprocessing_, find_images(X, reporter, None, reading), device, reporter
-        ).whole()
+        ).require_all()
 
 
 class ExemplarCNN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _PaperEstimator):

@@ -1,7 +1,9 @@
 """The encoder that is a frozen, pretrained backbone: DINOv2 by default, or any from timm."""
 
+import math
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -41,8 +43,7 @@ class BackboneSettings(EncoderSettings):
     prior_weight: float = 2.0  # it is the best single encoder on most data
     # It embeds about this many pixels in all, which bounds its time: 1,300 images at 224 px.
     pixel_budget: int = 1300 * 224**2
-    most_pool: int = 3000
-    least_pool: int = 300
+    pool_limits: tuple[int, int] = (300, 3000)
     seconds_a_pixel: float = 1.6e-6
     # For `pretrain` with a named backbone:
     frozen_share: float = 0.58  # of the weight tensors; the early ones are slow and easy to ruin
@@ -85,20 +86,20 @@ class BackboneEncoder(Encoder):
     def plan_stages(self, run: RunContext, labels: Labels | None) -> dict[str, Stage]:
         settings = self.settings
         if labels:
-            # Only the labels' features are planned here. The pool's have a stage of their own.
-            seconds = max(len(labels), settings.least_pool) * settings.size**2
-            return {_FEATURES: Stage(0, seconds * settings.seconds_a_pixel)}
+            # Only the labels' features are planned here, with room for trying both sizes.
+            pixels = (2 * len(labels) + settings.pool_limits[0]) * _count_pixels(run, settings.size)
+            return {_FEATURES: Stage(0, pixels * settings.seconds_a_pixel)}
         alone = len(run.start.network.branches) == 1 if run.start else run.options.starting_model
         return {_ADAPTING: Stage(settings.adapting_steps, 1.0)} if alone else {}
 
     def prepare(self, run: RunContext, labels: Labels | None) -> None:
         if labels:
             self._choose_size(run, labels)
-            cost = self.settings.size**2 * np.ceil(run.images.preprocessing.bands / 3)
-            affordable = self.settings.pixel_budget / cost - len(labels)
             if not run.options.minutes:  # or else the time left sets the pool's size
-                pool = int(np.clip(affordable, self.settings.least_pool, self.settings.most_pool))
-                self.settings = replace(self.settings, most_pool=pool)
+                settings = self.settings
+                affordable = settings.pixel_budget // _count_pixels(run, settings.size)
+                pool = int(np.clip(affordable - len(labels), *settings.pool_limits))
+                self.settings = replace(settings, most_pool=pool)
             return
         self._load(run, self.settings.size)
         if _ADAPTING in run.plan.stages:
@@ -113,11 +114,9 @@ class BackboneEncoder(Encoder):
 
     def compute_features(self, run: RunContext, rows: Indices) -> Tensor:
         """Compute the features once in a run, also if it is resumed, since they are costly."""
-        name, compute = (
-            f"{self.settings.size} {hash_bytes(rows.tobytes())}",
-            super().compute_features,
-        )
-        return run.trainer.compute_once(f"{_FEATURES} {name}", lambda: compute(run, rows))
+        compute = partial(super().compute_features, run, rows)
+        name = f"{_FEATURES} {self.settings.size} {hash_bytes(rows.tobytes())}"
+        return run.trainer.compute_once(name, compute)
 
     def _load(self, run: RunContext, size: int) -> None:
         settings, preprocessing = self.settings, run.images.preprocessing
@@ -147,7 +146,8 @@ class BackboneEncoder(Encoder):
 
         def check_time() -> Tensor:
             if deadline is None:
-                return torch.tensor(len(labels) * settings.size**2 <= settings.pixel_budget)
+                pixels = len(labels) * _count_pixels(run, settings.size)
+                return torch.tensor(pixels <= settings.pixel_budget)
             seconds = (time.monotonic() - started) * (settings.size / self.settings.size) ** 2
             return torch.tensor(time.monotonic() + seconds < deadline)
 
@@ -189,6 +189,11 @@ class BackboneEncoder(Encoder):
         optimiser = torch.optim.AdamW(groups, 4e-3, weight_decay=0, fused=True)
         budget = run.plan.allot(_ADAPTING)
         trainer.train(_ADAPTING, objective, [optimiser], compute_trapezoid_factor, budget)
+
+
+def _count_pixels(run: RunContext, size: int) -> int:
+    """Count the pixels that the backbone sees of one image, which it takes in threes of bands."""
+    return size**2 * math.ceil(run.images.preprocessing.bands / 3)
 
 
 def _locate_named_backbone(request: Request) -> Path:

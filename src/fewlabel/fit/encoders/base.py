@@ -19,6 +19,7 @@ from fewlabel.fit.context import RunContext
 from fewlabel.fit.labels import Labels
 from fewlabel.inference.model import Model, compute_outputs
 from fewlabel.models.ensemble import Branch, FeatureExtractor
+from fewlabel.models.ridge import PENALTY
 from fewlabel.progress import Reporter
 
 
@@ -48,8 +49,8 @@ class EncoderSettings:
 
     size: int  # the side, in pixels, at which its network sees the images
     most_pool: int = 12_000  # the most unlabeled images that it embeds for pseudo-labels
-    penalty: float = 0.3  # of its linear probes on the labels
-    prior_weight: float = 1.0  # in the teacher, before the held-out labels are heard
+    penalty: float = PENALTY  # of its linear probes on the labels
+    prior_weight: float = 1.0  # relative to the other encoders; it counts most with few labels
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Probe:
 
 
 class Encoder(ABC):
-    """A source of features. `fit` calls the methods in the order in which they stand here.
+    """A source of features. `fit` calls `plan_stages`, `prepare`, `fit_probes` and `fine_tune`.
 
     A subclass needs `name`, `propose`, `restore` and `prepare`. By default its network is frozen
     after `prepare`, and gets one linear probe.
@@ -154,7 +155,7 @@ class Encoder(ABC):
         self._embeddings = {}
 
     def compute_features(self, run: RunContext, rows: Indices) -> Tensor:
-        """Compute the features of whole images, as prediction will, shared among the processes."""
+        """Compute the features of whole images in the training precision, in all processes."""
         views, trainer = self.get_views(run), run.trainer
         branch = self.build_branch(views.preprocessing.size).to(views.pixels.device)
         at_a_time = 1 + 2**22 // max(self.settings.size, views.preprocessing.size) ** 2

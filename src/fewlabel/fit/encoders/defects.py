@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Self
 
+from fewlabel.errors import FewlabelError
 from fewlabel.fit.budget_plan import Stage
 from fewlabel.fit.context import RunContext
 from fewlabel.fit.encoders.base import Encoder, EncoderSettings, Request
@@ -42,7 +43,7 @@ class DefectEncoder(Encoder):
     @classmethod
     def propose(cls, request: Request) -> Self | None:
         options, usual = request.options, DefectSettings()
-        size = options.size or min(max(request.side, usual.crop // 4), usual.size)
+        size = options.size or min(request.side, usual.size)
         if options.method == "marks" and not request.adapts_backbone:
             return cls(replace(usual, size=size, notation=options.network or usual.notation))
         chosen_by_user = options.method or options.network or request.adapts_backbone
@@ -53,14 +54,19 @@ class DefectEncoder(Encoder):
         return cls(DefectSettings(size=request.options.size or branch.size), branch.network)
 
     def plan_stages(self, run: RunContext, labels: Labels | None) -> dict[str, Stage]:
-        # The network of a format 2 model has no layer that locates defects, so it cannot go on.
-        if self.restored and (labels or not isinstance(self.network, DefectDetector)):
+        if self.restored and labels:
             return {}
+        if self.restored and not isinstance(self.network, DefectDetector):
+            raise FewlabelError(
+                "A marks model of version 0.3.0 cannot be pretrained further. Leave out --init."
+            )
         steps = self.settings.steps
         return {_PRETRAINING: Stage(steps, steps * self.settings.seconds_a_step)}
 
     def prepare(self, run: RunContext, labels: Labels | None) -> None:
         settings, trainer, views = self.settings, run.trainer, run.views
+        # It learns on crops of the stored images, so it must see whole ones at that scale too.
+        self.settings = replace(settings, size=views.preprocessing.size)
         crop = min(settings.crop, views.preprocessing.size)
         if not self.restored:
             with trainer.fork_rng("Defect detector"):

@@ -25,7 +25,6 @@ from fewlabel.fit.encoders.base import Encoder, Probe, Request
 from fewlabel.fit.encoders.scratch_settings import ScratchSettings
 from fewlabel.fit.encoders.training import build_supervised_objective, train_stage
 from fewlabel.fit.labels import Labels
-from fewlabel.inference.estimate import has_enough_labels
 from fewlabel.models.ensemble import Branch, Resize
 from fewlabel.models.network import Network
 from fewlabel.objectives.contrastive import ContrastiveObjective
@@ -53,24 +52,22 @@ class ScratchEncoder(Encoder):
         options = request.options
         if options.method == "marks" or request.adapts_backbone:
             return None
-        return cls(ScratchSettings(size=options.size or ScratchSettings.choose_size(request.side)))
+        return cls(ScratchSettings(size=ScratchSettings.choose_size(request.side, options)))
 
     @classmethod
     def restore(cls, branch: Branch, request: Request) -> Self:
         return cls(ScratchSettings(size=request.options.size or branch.size), branch.network)
 
     def plan_stages(self, run: RunContext, labels: Labels | None) -> dict[str, Stage]:
-        settings, stages, unlabeled = self.settings, {}, len(run.unlabeled)
+        settings, stages = self.settings, {}
+        images, unlabeled = len(run.images.entries), len(run.unlabeled)
         if not labels or (unlabeled and not self.restored):
-            stages[_PRETRAINING] = settings.plan_pretraining(len(run.images.entries))
+            stages[_PRETRAINING] = settings.plan_pretraining(images)
         if labels:
-            count = min(settings.folds, groups := len(np.unique(labels.groups)))
-            count *= has_enough_labels(labels[labels.can_be_held_out].counts)
-            # With many groups of labels, one fold holds enough of them out.
-            count = min(count, int(np.ceil(settings.held_out_labels * count / groups)))
+            _, count = settings.count_folds(labels)
             self._folds = [f"Fold {fold + 1} of {count}" for fold in range(count)]
             stages |= dict.fromkeys(self._folds, settings.plan_fold(len(labels)))
-            stages[_FINE_TUNING] = settings.plan_fine_tuning(len(labels), unlabeled)
+            stages[_FINE_TUNING] = settings.plan_fine_tuning(images - unlabeled, unlabeled)
         return stages
 
     def prepare(self, run: RunContext, labels: Labels | None) -> None:
@@ -109,16 +106,12 @@ class ScratchEncoder(Encoder):
         if not self._folds:
             return probes
         with run.trainer.fork_rng("Folds") as rng:
-            count = max(self.settings.folds, len({*labels.groups}) // self.settings.held_out_labels)
-            folds = labels.assign_folds(count, rng)
+            folds = labels.assign_folds(self.settings.count_folds(labels)[0], rng)
         held_out = torch.full((len(labels), len(labels.classes)), torch.nan, dtype=torch.float64)
         members = []
         for fold, stage in enumerate(self._folds):
-            member, training, kept = (
-                deepcopy(self, {id(self._views): self._views}),
-                labels[folds != fold],
-                folds == fold,
-            )
+            member = deepcopy(self, {id(self._views): self._views})  # the images are not copied
+            training, kept = labels[folds != fold], folds == fold
             member._learn_labels(run, stage, training, None)
             ridge = training.fit_ridge(member.embed(run, training.images))
             held_out[torch.from_numpy(kept)] = ridge.score(member.embed(run, labels.images[kept]))
