@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from samples import noise, stripes
+from samples import noise, stripes, write_image
 from torch import nn
 
 import fewlabel
@@ -164,6 +164,21 @@ def test_a_node_with_other_images_is_named(fit, data, tmp_path):
     told = [process.communicate()[1] for process in nodes]
     assert "Process 1 has other images" in told[1]
     assert all(process.returncode for process in nodes)
+
+
+@pytest.mark.parametrize("count", [1, 7])
+def test_two_processes_predict_each_row_once_and_in_order(run, model, tmp_path, count):
+    for index, image in enumerate(stripes(3, seed=4)[0][:count]):
+        write_image(tmp_path / "in" / f"{index}.png", image)
+    if count > 1:
+        (tmp_path / "in" / "5.png").write_bytes(b"")
+    command = ["predict", model, tmp_path / "in", "--out"]
+    assert run(*command, tmp_path / "one.csv")[0] == 0
+    process = torchrun("-m", "fewlabel", *command, tmp_path / "two.csv")
+    told = process.communicate()[1]
+    assert process.returncode == 0, told
+    assert told.count("Wrote") == 1
+    assert (tmp_path / "two.csv").read_text() == (tmp_path / "one.csv").read_text()
 
 
 if __name__ == "__main__":

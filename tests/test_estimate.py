@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -8,8 +6,6 @@ from scipy.stats import binomtest
 
 import fewlabel
 from fewlabel.fit import near_copies
-from fewlabel.fit.encoders.scratch import ScratchEncoder
-from fewlabel.fit.encoders.scratch_settings import ScratchSettings
 from fewlabel.fit.labels import Labels
 from fewlabel.fit.stacking import Teacher
 from fewlabel.fit.validation import estimate_accuracy

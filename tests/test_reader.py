@@ -44,12 +44,11 @@ def test_threads_and_processes_keep_the_order_around_a_bad_file(
 
 
 def test_reading_in_parts_gives_the_same_pixels(monkeypatch):
-    monkeypatch.setattr(reader, "_VALUES_AT_A_TIME", 3 * 8 * 8 * 3)
-    images = noise(7, 12, 12, 3)
-    whole = read(images)
-    parts = list(reader.read_in_parts(whole.entries, whole.preprocessing, QUIET))
-    assert [len(part.pixels) for part in parts] == [3, 3, 1]
-    assert np.array_equal(np.concatenate([part.pixels for part in parts]), whole.pixels)
+    monkeypatch.setattr(reader, "_VALUES_AT_A_TIME", 2 * 8 * 8 * 3)
+    whole, parts = read(noise(7, 12, 12, 3)), [range(3), range(3, 6), range(6, 7)]
+    with reader.PartReader(whole.entries, whole.preprocessing, parts) as part_reader:
+        for rows in (*parts, parts[0], parts[2]):  # the last is not the one that it read ahead
+            assert np.array_equal(part_reader.read(rows).pixels, whole.pixels[rows])
 
 
 def test_one_scale_serves_the_whole_deep_data_set():

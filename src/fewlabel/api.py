@@ -16,7 +16,7 @@ from sklearn.base import (
 )
 from sklearn.utils.validation import check_is_fitted
 
-from fewlabel.config import Flips, Method, Options, Reading, SuggestOptions
+from fewlabel.config import Flips, Method, Options, Preference, Reading, SuggestOptions
 from fewlabel.data.images import Entry
 from fewlabel.data.sources import (
     Images,
@@ -57,6 +57,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         size: int | None = None,
         device: str = Options.device,
         init: PathLike | None = Options.init,
+        prefer: Preference = Options.prefer,
         network: str | None = None,
         method: Method | None = None,
         flips: Flips | None = None,
@@ -79,7 +80,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         self.minutes, self.steps, self.seed, self.size = minutes, steps, seed, size
         self.device, self.init, self.network, self.method = device, init, network, method
         self.flips, self.turns, self.colour, self.crop = flips, turns, colour, crop
-        self.alpha, self.dropout, self.verbose = alpha, dropout, verbose
+        self.alpha, self.dropout, self.prefer, self.verbose = alpha, dropout, prefer, verbose
         self.path_column, self.label_column = path_column, label_column
         self.group_column, self.split_column = group_column, split_column
         self.label_pattern, self.group_pattern = label_pattern, group_pattern
@@ -165,7 +166,7 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
 class Embedder(_Estimator):
     """Learns features from images without labels, as `fewlabel pretrain` does.
 
-    The parameters are those of `Classifier`; `crop`, `alpha` and `dropout` have no use here.
+    The parameters are those of `Classifier`; it ignores `prefer`, `crop`, `alpha` and `dropout`.
 
     Example:
         >>> features = Embedder(minutes=5).fit("all/").transform("some/")
@@ -194,6 +195,8 @@ class Classifier(ClassifierMixin, _Estimator):
         init: What to start from. auto uses a pretrained backbone (downloaded once) beside a network
             trained on your images; none downloads nothing. Or give a fewlabel model's folder, or a
             timm model's hub name or folder.
+        prefer: speed saves a small model, taught by the backbone, that predicts far faster and is
+            less accurate.
         network: Your own layers for the network that is trained, such as 64c5-64c5-128f.
         method: How to pretrain: contrast suits most images, marks suits small defects in large
             ones, and surrogate is Exemplar-CNN's slower way.

@@ -16,6 +16,7 @@ from fewlabel.declarations import REQUIRED, Scope, declare, list_declarations
 from fewlabel.errors import FewlabelError
 
 Method = Literal["contrast", "surrogate", "marks"]
+Preference = Literal["accuracy", "speed"]
 Flips = Literal["none", "horizontal", "vertical", "both"]
 PresetName = Literal["best", "paper", "journal", "journal-medium", "journal-large"]
 Experiment = Literal[
@@ -145,6 +146,13 @@ class CommandOptions(Reading):
 
 
 @dataclass(frozen=True, kw_only=True)
+class JobOptions(CommandOptions):
+    """The options of a command that can take long."""
+
+    resume: bool = declare(False, "Go on with a run that was stopped.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class SeededOptions(CommandOptions):
     """The options of a command that makes random choices."""
 
@@ -165,7 +173,7 @@ class SuggestOptions(SeededOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions(SeededOptions):
+class RunOptions(JobOptions, SeededOptions):
     """The options of every command that trains."""
 
     minutes: float | None = declare(
@@ -182,7 +190,6 @@ class RunOptions(SeededOptions):
         limits=(1, math.inf),
         saved=True,
     )
-    resume: bool = declare(False, "Go on with a run that was stopped.")
     network: str | None = declare(
         None,
         "Your own layers for the network that is trained, such as 64c5-64c5-128f.",
@@ -206,6 +213,13 @@ class Options(RunOptions):
         "trained on your images; none downloads nothing. Or give a fewlabel model's folder, or a "
         "timm model's hub name or folder.",
         metavar="MODEL",
+        saved=True,
+    )
+    prefer: Preference = declare(
+        "accuracy",
+        "speed saves a small model, taught by the backbone, that predicts far faster and is less "
+        "accurate.",
+        scope=Scope.FIT,
         saved=True,
     )
     size: int | None = declare(

@@ -13,6 +13,17 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemaining
 
 _REDRAWS_A_SECOND = 2
 
+ShowProgress = Callable[[float], None]  # takes the share of the work that is done
+
+
+def show_nothing(done: float) -> None:
+    """Stand in for a progress bar."""
+
+
+def narrow_progress(show: ShowProgress, part: range, total: int) -> ShowProgress:
+    """Show the progress of a `part` of `total` items as that of them all."""
+    return lambda done: show((part.start + done * len(part)) / total)
+
 
 class _PipeGuard:
     """A text stream that discards its output once the reader has gone, as `head` does."""
@@ -79,7 +90,7 @@ class Reporter:
         self._console.print(f"Warning: {message}", style="yellow", soft_wrap=True)
 
     @contextmanager
-    def bar(self, title: str) -> Iterator[Callable[[float], None]]:
+    def bar(self, title: str) -> Iterator[ShowProgress]:
         """Show a bar with the time left, and yield a function that takes the share done."""
         console, notebook = self._console, self._verbose and self._console.is_jupyter
         with (

@@ -1,6 +1,7 @@
 """The commands that apply a model to images."""
 
 import json
+from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict
@@ -21,17 +22,16 @@ from fewlabel.cli.common import (
     print_result,
 )
 from fewlabel.cli.options import add_options
-from fewlabel.config import CommandOptions
+from fewlabel.config import CommandOptions, JobOptions
 from fewlabel.declarations import Scope
 from fewlabel.errors import FewlabelError, format_count
-from fewlabel.outputs import OutputFile
 
 if TYPE_CHECKING:
     from fewlabel.data.images import Label
     from fewlabel.inference.model import Prediction
 
 
-@add_options(CommandOptions)
+@add_options(JobOptions)
 def predict(
     model: ModelFolder,
     images: Images,
@@ -50,40 +50,43 @@ def predict(
         bool, Option("--link", help="With --sort-into: link, and do not copy.")
     ] = False,
     *,
-    options: CommandOptions,
+    options: JobOptions,
     quiet: Quiet = False,
 ) -> None:
     """Write each image's path, label, confidence and error."""
     check_suffix(out, ".csv", ".tsv")
-    output = OutputFile(out, overwrite=options.overwrite, reads=images)
     thresholds = dict(map(_parse_threshold, threshold or []))
     reporter = begin(quiet=quiet)
-    from fewlabel.data.sources import find_images
+    from fewlabel.cli.jobs import open_job
     from fewlabel.data.tables import format_paths, write_table
     from fewlabel.inference.sorting import prepare_sorting
 
-    loaded, hardware = load(model, options)
-    reading = options.adapt_to(loaded.settings, loaded.preprocessing.bands)
-    entries = find_images(images, reporter, None, reading)
-    sort = prepare_sorting(entries, sort_into, link=link)
-    extra = [f"probability_{label}" for label in loaded.classes] if probabilities else []
-    labels = []
+    # The table may lie in the folder to sort into, which must stay empty until the end.
+    with open_job(model, images, out, options, reporter, beside=sort_into) as job:
+        predictions = job.model.predict(
+            job.entries, job.device, job.reporter, thresholds, job.checkpointer
+        )
+        if not job.output:
+            deque(predictions, maxlen=0)  # computes this process's share
+            return
+        sort = prepare_sorting(job.entries, sort_into, link=link)
+        extra = [f"probability_{label}" for label in job.model.classes] if probabilities else []
+        labels = []
 
-    def format_row(path: str, row: "Prediction") -> list[str]:
-        labels.append(row.label)
-        if row.probabilities is None:
-            return [path, "", "", str(row.error), *[""] * len(extra)]
-        shares = [f"{share:.7g}" for share in row.probabilities.tolist()] if extra else []
-        return [path, str(row.label), f"{row.confidence:.4f}", "", *shares]
+        def format_row(path: str, row: "Prediction") -> list[str]:
+            labels.append(row.label)
+            if row.probabilities is None:
+                return [path, "", "", str(row.error), *[""] * len(extra)]
+            shares = [f"{share:.7g}" for share in row.probabilities.tolist()] if extra else []
+            return [path, str(row.label), f"{row.confidence:.4f}", "", *shares]
 
-    paths = format_paths(out, (entry.name for entry in entries))
-    predictions = loaded.predict(entries, hardware, reporter, thresholds)
-    rows: Iterable[list[str]] = starmap(format_row, zip(paths, predictions, strict=True))
-    if sort_into:  # first, since the table may be meant to lie in that folder
-        rows = [*rows]
-        sort(labels)
-    with output.write() as draft:
-        write_table(draft, ("path", "label", "confidence", "error", *extra), rows)
+        paths = format_paths(out, (entry.name for entry in job.entries))
+        rows: Iterable[list[str]] = starmap(format_row, zip(paths, predictions, strict=True))
+        if sort_into:  # first, since the table may be meant to lie in that folder
+            rows = [*rows]
+            sort(labels)
+        with job.output.write() as draft:
+            write_table(draft, ("path", "label", "confidence", "error", *extra), rows)
     if failed := labels.count(None):
         reporter.warn(
             f"{format_count(failed, 'image')} could not be used; the column error says why."
@@ -126,31 +129,31 @@ def evaluate(
         reporter.say(f"Wrote {report}.")
 
 
-@add_options(CommandOptions)
+@add_options(JobOptions)
 def embed(
     model: ModelFolder,
     images: Images,
     out: Annotated[Path, Option(metavar="FILE.npz", help="The array file to write.")],
     *,
-    options: CommandOptions,
+    options: JobOptions,
     quiet: Quiet = False,
 ) -> None:
     """Write the images' paths and embeddings."""
     check_suffix(out, ".npz")
-    output = OutputFile(out, overwrite=options.overwrite, reads=images)
     reporter = begin(quiet=quiet)
     import numpy as np
 
+    from fewlabel.cli.jobs import open_job
     from fewlabel.data.reader import describe_failures
-    from fewlabel.data.sources import find_images
     from fewlabel.data.tables import format_paths
 
-    loaded, hardware = load(model, options)
-    reading = options.adapt_to(loaded.settings, loaded.preprocessing.bands)
-    outputs = loaded.embed(find_images(images, reporter, None, reading), hardware, reporter)
-    paths = format_paths(out, (entry.name for entry in outputs.entries))
-    with output.write() as draft, draft.open("wb") as file:
-        np.savez(file, paths=paths, embeddings=outputs.values)
+    with open_job(model, images, out, options, reporter) as job:
+        outputs = job.model.embed(job.entries, job.device, job.reporter, job.checkpointer)
+        if not job.output:
+            return
+        paths = format_paths(out, (entry.name for entry in outputs.entries))
+        with job.output.write() as draft, draft.open("wb") as file:
+            np.savez(file, paths=paths, embeddings=outputs.values)
     if outputs.failures:
         reporter.warn(describe_failures(outputs.failures))
     reporter.say(f"Wrote {format_count(len(paths), 'embedding')} to {out}.")

@@ -1,8 +1,8 @@
-"""Keep decoded images on disk, so that a second command on the same files need not decode them.
+"""Keep decoded images and their features on disk, so that a later command need not compute them.
 
-A batch of images is one file, written once. An image's key is a digest of all that its pixels
-depend on, so a changed file is not found. Each image has a checksum, and a damaged batch is
-deleted. A cache that cannot be used is skipped.
+A batch of arrays is one file, written once. An array's key is a digest of all that it depends on,
+so that of a changed image is not found. Each array has a checksum, and a damaged batch is deleted.
+A cache that cannot be used is skipped.
 """
 
 import os
@@ -15,43 +15,50 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import safetensors.numpy
 
 from fewlabel.data.decoded import Block
-from fewlabel.data.images import Pixels, Source, hash_bytes
+from fewlabel.data.images import Source, hash_bytes
 from fewlabel.data.preprocessing import Decoding
 from fewlabel.errors import FewlabelError
-from fewlabel.outputs import locate_cache, write_atomically
+from fewlabel.outputs import SCRATCH_PREFIX, locate_cache, write_atomically
 
+LEAST_FOR_CACHE = 4  # images
 _DEFAULT_GB = 2.0
-_SUFFIX = ".decoded"
 _NO_KEY = 0
 # A file system's clock may tick this slowly, and a change within one tick would not show.
 _SETTLING_SECONDS = 2.0
 
 
 class Cache:
-    """The cached images of `sources`. Create it before decoding, so that no change is missed."""
+    """The cached arrays that have these `keys` and were computed with these `settings`.
 
-    def __init__(self, decoding: Decoding, sources: Sequence[Source]) -> None:
-        self._folder = locate_cache()
+    Each kind of array has its own file `suffix`, and its own bound on the size.
+    """
+
+    def __init__(self, suffix: str, settings: str, keys: np.ndarray) -> None:
+        self._folder, self._suffix = locate_cache(), suffix
         try:
             self._most_bytes = 1e9 * float(os.environ.get("FEWLABEL_CACHE_GB") or _DEFAULT_GB)
         except ValueError as error:
             raise FewlabelError("FEWLABEL_CACHE_GB must be a number; 0 is no cache.") from error
-        settings = f"{decoding.describe_decoding()} {_describe_decoder()}"
         self._prefix = f"{hash_bytes(settings.encode()) % 2**63:x}"
-        self._keys = np.full(len(sources), _NO_KEY, np.int64)
-        if self._most_bytes > 0:
-            settled = time.time_ns() - round(1e9 * _SETTLING_SECONDS)
-            self._keys[:] = [_compute_key(source, settled) for source in sources]
+        self._keys = keys if self._most_bytes > 0 else np.full_like(keys, _NO_KEY)
+
+    @classmethod
+    def open_decoded(cls, decoding: Decoding, sources: Sequence[Source]) -> Self:
+        """Open the decoded images of `sources`. Call it before decoding, or a change is missed."""
+        settled = time.time_ns() - round(1e9 * _SETTLING_SECONDS)
+        keys = np.array([_compute_key(source, settled) for source in sources], np.int64)
+        return cls(".decoded", f"{decoding.describe_decoding()} {_describe_decoder()}", keys)
 
     def fetch(self) -> Iterator[Block]:
-        """Yield the images that are cached and intact."""
+        """Yield the arrays that are cached and intact."""
         wanted = np.flatnonzero(self._keys != _NO_KEY)
-        for file in self._folder.glob(f"{self._prefix}-*{_SUFFIX}"):
+        for file in self._folder.glob(f"{self._prefix}-*{self._suffix}"):
             if not len(wanted):
                 return
             try:
@@ -68,21 +75,21 @@ class Cache:
                 yield block
 
     def store(self, blocks: Iterable[Block]) -> None:
-        """Write newly decoded images, as one batch for each depth and shape."""
+        """Write new arrays, as one batch for each depth and shape."""
         kinds = defaultdict(list)
-        for rows, pixels in blocks:
+        for rows, values in blocks:
             if (keyed := self._keys[rows] != _NO_KEY).any():
-                kept = rows[keyed], pixels if keyed.all() else pixels[keyed]
-                kinds[pixels.dtype, pixels.shape[1:]].append(kept)
+                kept = rows[keyed], values if keyed.all() else values[keyed]
+                kinds[values.dtype, values.shape[1:]].append(kept)
         for kind in kinds.values():
-            rows, pixels = map(np.concatenate, zip(*kind, strict=True))
+            rows, values = map(np.concatenate, zip(*kind, strict=True))
             keys = self._keys[rows]
-            batch = {"keys": keys, "checksums": _compute_checksums(keys, pixels), "pixels": pixels}
+            batch = {"keys": keys, "checksums": _compute_checksums(keys, values), "values": values}
             content = safetensors.numpy.save(batch)
             with suppress(OSError):
                 if len(content) <= self._most_bytes:
                     self._make_room(len(content))
-                    name = f"{self._prefix}-{uuid.uuid4().hex}{_SUFFIX}"
+                    name = f"{self._prefix}-{uuid.uuid4().hex}{self._suffix}"
                     with write_atomically(self._folder / name) as draft:
                         draft.touch(mode=0o600)  # these are the user's images
                         draft.write_bytes(content)
@@ -101,17 +108,18 @@ class Cache:
                 return None
             rows, places = wanted[found], places[found]
             first, last = places.min(), places.max()
-            pixels = batch.get_slice("pixels")[first : last + 1]
+            values = batch.get_slice("values")[first : last + 1]
             checksums = batch.get_tensor("checksums")[places]
         if not np.array_equal(places, np.arange(first, last + 1)):
-            pixels = pixels[places - first]
-        if not np.array_equal(_compute_checksums(self._keys[rows], pixels), checksums):
+            values = values[places - first]
+        if not np.array_equal(_compute_checksums(self._keys[rows], values), checksums):
             raise ValueError(f"{file} is damaged")
-        return Block(rows, pixels)
+        return Block(rows, values)
 
     def _make_room(self, needed: int) -> None:
         """Delete the batches that were used longest ago, and any draft that a kill left."""
-        files = [*self._folder.glob(f"*{_SUFFIX}"), *self._folder.glob(f".fewlabel-*/*{_SUFFIX}")]
+        patterns = f"*{self._suffix}", f"{SCRATCH_PREFIX}*/*{self._suffix}"
+        files = [file for pattern in patterns for file in self._folder.glob(pattern)]
         for file in sorted(files, key=os.path.getmtime, reverse=True):
             needed += file.stat().st_size
             if needed > self._most_bytes:
@@ -123,12 +131,12 @@ def _remove(file: Path) -> None:
         file.unlink()
 
 
-def _compute_checksums(keys: np.ndarray, pixels: Pixels) -> np.ndarray:
-    """Compute a CRC-32 for each image, over its key, type, shape and pixels."""
-    layout = zlib.crc32(f"{pixels.dtype} {pixels.shape[1:]}".encode())
-    images = zip(keys.tolist(), np.ascontiguousarray(pixels), strict=True)
+def _compute_checksums(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Compute a CRC-32 for each array, over its key, type, shape and values."""
+    layout = zlib.crc32(f"{values.dtype} {values.shape[1:]}".encode())
+    arrays = zip(keys.tolist(), np.ascontiguousarray(values), strict=True)
     return np.array(
-        [zlib.crc32(image.data, zlib.crc32(b"%d" % key, layout)) for key, image in images],
+        [zlib.crc32(array.data, zlib.crc32(b"%d" % key, layout)) for key, array in arrays],
         np.uint32,
     )
 

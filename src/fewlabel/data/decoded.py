@@ -22,7 +22,7 @@ _VALUES_A_BLOCK = 2**24
 
 
 class Block(NamedTuple):
-    """Images of one depth and shape, and their row numbers."""
+    """Images of one depth and shape, or their features, and their row numbers."""
 
     rows: np.ndarray
     pixels: Pixels
@@ -39,7 +39,7 @@ def group_into_blocks(images: Iterable[tuple[int, Pixels]]) -> list[Block]:
     return [Block(np.array([*kind]), np.array([*kind.values()])) for kind in kinds.values()]
 
 
-def allocate_pixels(shape: tuple[int, ...], dtype: DTypeLike) -> Pixels:
+def allocate_array(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Allocate an array in memory or, if it is large, in a temporary file."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     if size <= _MOST_BYTES_IN_MEMORY:
@@ -51,8 +51,8 @@ def allocate_pixels(shape: tuple[int, ...], dtype: DTypeLike) -> Pixels:
     # A full disk would kill the process at the first write to a page that has no place.
     if shutil.disk_usage(folder).free < size:
         raise FewlabelError(
-            f"The decoded images take {size / 1e9:.1f} GB, which {folder} has no room for. "
-            "Set FEWLABEL_CACHE to a folder on a larger disk, or use a smaller --size."
+            f"These images need {size / 1e9:.1f} GB, which {folder} has no room for. "
+            "Set FEWLABEL_CACHE to a folder on a larger disk, or use fewer images."
         )
     # The system deletes the file when its mapping closes, on Windows too: nothing removes it here.
     with tempfile.TemporaryFile(dir=folder) as file:
@@ -80,7 +80,7 @@ class DecodedImages:
         self.filled += len(errors) + sum(len(block.rows) for block in blocks)
         for rows, pixels in blocks:
             if (kind := (pixels.dtype, pixels.shape[3])) not in self._kinds:
-                array = allocate_pixels((self.count, *pixels.shape[1:]), pixels.dtype)
+                array = allocate_array((self.count, *pixels.shape[1:]), pixels.dtype)
                 self._kinds[kind] = np.zeros(self.count, bool), array
             written, array = self._kinds[kind]
             written[first_row + rows], array[first_row + rows] = True, pixels

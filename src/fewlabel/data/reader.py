@@ -5,23 +5,24 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import compress, pairwise
 from os.path import isabs
 
 import numpy as np
 
-from fewlabel.data.cache import Cache
+from fewlabel.data.cache import LEAST_FOR_CACHE, Cache
 from fewlabel.data.decode import measure_longer_side, peek_pixels
-from fewlabel.data.decoded import Chunk, DecodedImages, allocate_pixels
+from fewlabel.data.decoded import Chunk, DecodedImages, allocate_array
 from fewlabel.data.images import Entry, Label, Pixels, hash_bytes
 from fewlabel.data.outliers import Extremes, choose_outlier_limit, measure_extremes
 from fewlabel.data.preprocessing import Decoding, Preprocessing
-from fewlabel.data.workers import Workers
+from fewlabel.data.workers import Workers, is_thread_safe
 from fewlabel.errors import FewlabelError, format_count, format_list
-from fewlabel.progress import Reporter
+from fewlabel.progress import Reporter, ShowProgress, show_nothing
 
-_LEAST_FOR_CACHE = 4
 _VALUES_AT_A_TIME, _IMAGES_AT_A_TIME = 2**26, 2**15
 _SECONDS_WORTH_CACHING = 0.1
 _SAMPLE_PER_CLASS, _SAMPLE_OF_UNLABELED = 8, 32  # images, for the outlier limit
@@ -41,7 +42,12 @@ class ImageSet:
     @functools.cached_property
     def hashes(self) -> np.ndarray:
         """A hash of each image's pixels."""
-        return np.array([hash_bytes(image.data) for image in self.pixels], np.int64)
+        return hash_images(self.pixels)
+
+
+def hash_images(pixels: Pixels) -> np.ndarray:
+    """Hash each image's pixels."""
+    return np.array([hash_bytes(np.ascontiguousarray(image).data) for image in pixels], np.int64)
 
 
 def read_images(entries: Sequence[Entry], preprocessing: Decoding, reporter: Reporter) -> ImageSet:
@@ -49,30 +55,51 @@ def read_images(entries: Sequence[Entry], preprocessing: Decoding, reporter: Rep
     if not isinstance(preprocessing, Preprocessing):
         limit = preprocessing.outlier_limit or _measure_outlier_limit(entries, preprocessing.stack)
         preprocessing = replace(preprocessing, outlier_limit=limit)
-    ((_, decoded),) = _decode_batches(entries, [slice(0, len(entries))], preprocessing, reporter)
+    with reporter.bar("Reading") as show, Workers(preprocessing) as workers:
+        decoded = _decode_rows(entries, range(len(entries)), preprocessing, workers, show)
     if len(decoded.errors) == len(entries):
-        raise _make_unreadable_error({entries[row]: why for row, why in decoded.errors.items()})
+        raise make_unreadable_error({entries[row]: why for row, why in decoded.errors.items()})
     if not isinstance(preprocessing, Preprocessing):
         preprocessing = Preprocessing.fit(entries, decoded, preprocessing)
     images = _conform(entries, decoded, preprocessing)
     if not images.entries:
-        raise _make_unreadable_error(images.failures)
+        raise make_unreadable_error(images.failures)
     return images
 
 
-def read_in_parts(
-    entries: Sequence[Entry], preprocessing: Preprocessing, reporter: Reporter
-) -> Iterator[ImageSet]:
-    """Read the images a part at a time, so that memory does not grow with their number."""
-    failures: Failures = {}
-    usable = 0
-    parts = _split_into_parts(slice(0, len(entries)), preprocessing)
-    for part, decoded in _decode_batches(entries, parts, preprocessing, reporter):
-        yield (images := _conform(entries[part], decoded, preprocessing))
-        failures |= images.failures
-        usable += len(images.entries)
-    if not usable:
-        raise _make_unreadable_error(failures)
+class PartReader(ExitStack):
+    """Reads stretches of the entries. After one of `parts`, it reads the next in the background."""
+
+    def __init__(
+        self, entries: Sequence[Entry], preprocessing: Preprocessing, parts: Sequence[range]
+    ) -> None:
+        super().__init__()
+        self._entries, self._preprocessing = entries, preprocessing
+        self._workers = self.enter_context(Workers(preprocessing))
+        self._thread = self.enter_context(ThreadPoolExecutor(1))
+        safe = all(is_thread_safe(entry.source) for entry in entries)
+        self._following = dict(pairwise(parts)) if safe else {}
+        self._ahead: tuple[range, Future[ImageSet]] | None = None
+
+    def read(self, rows: range) -> ImageSet:
+        """Read these rows. Those that cannot be used are the result's `failures`."""
+        ahead, self._ahead = self._ahead, None
+        images = ahead[1].result() if ahead else None
+        if not (ahead and images and ahead[0] == rows):
+            images = self._read(rows)
+        if following := self._following.get(rows):
+            self._ahead = following, self._thread.submit(self._read, following)
+        return images
+
+    def _read(self, rows: range) -> ImageSet:
+        decoded = _decode_rows(self._entries, rows, self._preprocessing, self._workers)
+        return _conform(self._entries[rows.start : rows.stop], decoded, self._preprocessing)
+
+
+def count_images_a_part(decoding: Decoding) -> int:
+    """Count the images that are decoded at a time."""
+    values = decoding.size**2 * getattr(decoding, "bands", 3)
+    return max(1, min(_VALUES_AT_A_TIME // values, _IMAGES_AT_A_TIME))
 
 
 def measure_typical_side(entries: Sequence[Entry], stack: str | None) -> int:
@@ -89,7 +116,8 @@ def describe_failures(failures: Failures) -> str:
     return f"{format_count(len(failures), 'image')} could not be used:\n  {listed}"
 
 
-def _make_unreadable_error(failures: Failures) -> FewlabelError:
+def make_unreadable_error(failures: Failures) -> FewlabelError:
+    """Make the error for a set of which no image can be used."""
     return FewlabelError(
         f"No image is left, since {describe_failures(failures)}\nRepair or convert them."
     )
@@ -111,7 +139,7 @@ def _conform(
     )
     if conformed is None:
         shape = (int(usable.sum()), preprocessing.size, preprocessing.size, preprocessing.bands)
-        conformed, places = allocate_pixels(shape, preprocessing.dtype), usable.cumsum() - 1
+        conformed, places = allocate_array(shape, preprocessing.dtype), usable.cumsum() - 1
         for rows, pixels in decoded.iterate_blocks():
             if (kept := usable[rows]).any():
                 conformed[places[rows[kept]]] = preprocessing.conform(pixels[kept])
@@ -137,24 +165,21 @@ def _measure_outlier_limit(entries: Sequence[Entry], stack: str | None) -> float
     return choose_outlier_limit(samples) if samples else None
 
 
-def _split_into_parts(rows: slice, decoding: Decoding) -> list[slice]:
-    values = decoding.size**2 * getattr(decoding, "bands", 3)
-    step = max(1, min(_VALUES_AT_A_TIME // values, _IMAGES_AT_A_TIME))
-    return [slice(at, min(at + step, rows.stop)) for at in range(rows.start, rows.stop, step)]
-
-
-def _decode_batches(
-    entries: Sequence[Entry], batches: Sequence[slice], decoding: Decoding, reporter: Reporter
-) -> Iterator[tuple[slice, DecodedImages]]:
-    """Yield each batch of the entries with its images, under one progress bar and worker pool."""
-    with reporter.bar("Reading") as show, Workers(decoding) as workers:
-        for batch in batches:
-            decoded = DecodedImages(batch.stop - batch.start)
-            for part in _split_into_parts(batch, decoding):
-                for chunk in _decode_part(entries, part, decoding, workers):
-                    decoded.put(chunk, part.start - batch.start)
-                    show((batch.start + decoded.filled) / len(entries))
-            yield batch, decoded
+def _decode_rows(
+    entries: Sequence[Entry],
+    rows: range,
+    decoding: Decoding,
+    workers: Workers,
+    show: ShowProgress = show_nothing,
+) -> DecodedImages:
+    """Decode these rows of the entries, a part at a time."""
+    decoded, step = DecodedImages(len(rows)), count_images_a_part(decoding)
+    for start in rows[::step]:
+        part = slice(start, min(start + step, rows.stop))
+        for chunk in _decode_part(entries, part, decoding, workers):
+            decoded.put(chunk, start - rows.start)
+            show(decoded.filled / len(rows))
+    return decoded
 
 
 def _decode_part(
@@ -164,7 +189,7 @@ def _decode_part(
     # In the cache, one relative path must not stand for files in different folders.
     here, sources = functools.cache(os.getcwd), [entry.source for entry in entries[part]]
     sources = [here() + os.sep + x if isinstance(x, str) and not isabs(x) else x for x in sources]
-    cache = Cache(decoding, sources) if len(entries) >= _LEAST_FOR_CACHE else None
+    cache = Cache.open_decoded(decoding, sources) if len(entries) >= LEAST_FOR_CACHE else None
     missing = np.ones(len(sources), bool)
     for block in cache.fetch() if cache else ():
         missing[block.rows] = False

@@ -54,8 +54,7 @@ class Workers(ExitStack):
             yield from pool.map(self._decode, chunks) if pool else map(self._decode, chunks)
 
     def _choose_pool(self, sources: Numbered, seconds: float, later: int) -> Executor | None:
-        # A user's dataset or PIL image may be safe neither in threads nor in other processes.
-        if not all(isinstance(source, str | bytes | np.ndarray) for _, source in sources):
+        if not all(is_thread_safe(source) for _, source in sources):
             return None
         files = not any(isinstance(source, np.ndarray) for _, source in sources)
         long = seconds * (len(sources) + later) > _SECONDS_FOR_PROCESSES
@@ -83,6 +82,11 @@ class Workers(ExitStack):
         return self.enter_context(
             loky.ProcessPoolExecutor(_count_cores(), initializer=_follow_parent)
         )
+
+
+def is_thread_safe(source: Source) -> bool:
+    """Tell whether another thread or process may read it. A user's dataset might not allow that."""
+    return isinstance(source, str | bytes | np.ndarray)
 
 
 def _count_cores() -> int:

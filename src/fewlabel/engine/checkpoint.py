@@ -20,7 +20,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from fewlabel import __version__
-from fewlabel.config import RunOptions
+from fewlabel.config import JobOptions
 from fewlabel.engine.distributed import SINGLE_PROCESS, ProcessGroup
 from fewlabel.errors import FewlabelError
 from fewlabel.outputs import SCRATCH_PREFIX, is_litter, make_foreign_folder_error, write_atomically
@@ -52,7 +52,7 @@ class Checkpointer:
     """
 
     def __init__(
-        self, folder: Path, options: RunOptions, started: float, process_group: ProcessGroup
+        self, folder: Path, options: JobOptions, started: float, process_group: ProcessGroup
     ) -> None:
         self._folder, self._scope, self.process_group = folder, "", process_group
         self._identity: dict[str, Any] = {}
@@ -182,7 +182,7 @@ class Checkpointer:
 @contextmanager
 def open_checkpointer(
     out: Path,
-    options: RunOptions,
+    options: JobOptions,
     started: float,
     reporter: Reporter,
     process_group: ProcessGroup = SINGLE_PROCESS,

@@ -1,4 +1,4 @@
-"""Data-parallel training across the processes that `torchrun` starts."""
+"""Data-parallel work across the processes that `torchrun` starts."""
 
 import json
 import math
@@ -66,17 +66,21 @@ class ProcessGroup:
             if distributed.is_initialized():
                 distributed.destroy_process_group()
 
-    def broadcast_bytes(self, content: bytes) -> bytes:
-        """Return rank 0's `content` in every process."""
+    def broadcast_bytes(self, content: bytes, source: int = 0) -> bytes:
+        """Return the `content` of rank `source` in every process."""
         if self.size == 1:
             return content
         length = torch.tensor(len(content))
-        distributed.broadcast(length, 0)
+        distributed.broadcast(length, source)
         received = np.empty(int(length), np.uint8)
-        if self.is_rank_zero:
+        if self.rank == source:
             received[:] = np.frombuffer(content, np.uint8)
-        distributed.broadcast(torch.from_numpy(received), 0)
+        distributed.broadcast(torch.from_numpy(received), source)
         return received.tobytes()
+
+    def gather_bytes(self, content: bytes) -> list[bytes]:
+        """Return every process's `content`, in the order of their ranks."""
+        return [self.broadcast_bytes(content, source) for source in range(self.size)]
 
     def broadcast[Plain](self, value: Plain) -> Plain:
         """Return rank 0's `value`, which must fit JSON. Clocks and rounding differ by process."""
@@ -97,6 +101,10 @@ class ProcessGroup:
     def shard_rows(self, count: int) -> np.ndarray:
         """Return this process's shard of `count` rows. Shards are equal, so some rows repeat."""
         return np.arange(self.rank, self.size * math.ceil(count / self.size), self.size) % count
+
+    def split_range(self, rows: range) -> range:
+        """Return this process's stretch of `rows`. The stretches follow each other by rank."""
+        return rows[len(rows) * self.rank // self.size : len(rows) * (self.rank + 1) // self.size]
 
     def map_rows(
         self, compute: Callable[[np.ndarray], Tensor], rows: np.ndarray, width: int

@@ -15,7 +15,7 @@ from fewlabel.errors import FewlabelError
 
 @dataclass(frozen=True)
 class Hardware:
-    """Where to compute, and whether to train in bfloat16. Prediction is always in float32."""
+    """Where to compute, and whether to train in bfloat16."""
 
     device: torch.device
     bfloat16: bool = False
@@ -33,17 +33,22 @@ class Hardware:
         if name not in ("auto", *usable):
             raise FewlabelError(f"There is no device {name!r} here. Use {', '.join(usable)}.")
         device = torch.device(usable[0] if name == "auto" else name)
-        if device.type == "cuda":
-            if process_group.size > 1 and device.index is None:
-                return cls.choose(f"cuda:{process_group.local_rank}", process_group)
-            return cls(device, torch.cuda.get_device_capability(device) >= (8, 0))
-        return cls(device, device.type == "cpu" and torch.cpu._is_avx512_bf16_supported())
+        if device.type == "cuda" and process_group.size > 1 and device.index is None:
+            return cls.choose(f"cuda:{process_group.local_rank}", process_group)
+        return cls(device, has_native_bfloat16(device))
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bfloat16)
 
     def __str__(self) -> str:
         return f"{self.device} in {'bfloat16' if self.bfloat16 else 'float32'}"
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    """Tell whether bfloat16 is faster than float32 on this device."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from fewlabel.fit.labels import Labels
 from fewlabel.fit.preparation import PreparedRun, prepare_run
 from fewlabel.fit.reading import group_labels
 from fewlabel.fit.self_training import Student, train_student
-from fewlabel.fit.stacking import Teacher, build_teacher, plan_pool, sample_probed_labels
+from fewlabel.fit.stacking import Teacher, build_teachers, plan_pool, sample_probed_labels
 from fewlabel.fit.validation import announce_estimate, calibrate
 from fewlabel.inference.model import Head, Model, Seen
 from fewlabel.models.ensemble import Ensemble
@@ -48,21 +48,21 @@ def fit(run: RunContext, encoders: list[Encoder]) -> Trained:
         encoder.prepare(run, probed)
 
     # 3. Out-of-fold predictions of linear probes weigh the encoders into a teacher.
-    teacher = build_teacher(run, encoders, probed)
+    teacher, final = build_teachers(run, encoders, probed)
 
     # 4. The final model learns the labels and the teacher's pseudo-labels.
-    student = train_student(run, teacher, labels, probed)
+    student = train_student(run, final, teacher.pool_logits, labels, probed)
 
     # 5. Calibrate, and estimate the accuracy.
-    calibrate(student, teacher)
-    estimate = announce_estimate(teacher, labels, run.trainer.reporter)
+    calibrate(student, final)
+    estimate = announce_estimate(final, labels, run.trainer.reporter)
 
-    settings = _summarise(run, teacher.shares) | {
-        "weights": {encoder.name: round(share, 3) for encoder, share in teacher.shares.items()},
+    settings = _summarise(run, final.shares) | {
+        "weights": {encoder.name: round(share, 3) for encoder, share in final.shares.items()},
         "estimate": estimate and asdict(estimate),
     }
     model = _assemble_model(run, student.network, student.head, labels, settings)
-    return Trained(model, _collect_findings(run, teacher, student, probed))
+    return Trained(model, _collect_findings(run, final, student, probed))
 
 
 def pretrain(run: RunContext, encoders: list[Encoder]) -> Trained:

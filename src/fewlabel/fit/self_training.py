@@ -28,10 +28,12 @@ class Student:
     features: Tensor
 
 
-def train_student(run: RunContext, teacher: Teacher, labels: Labels, probed: Labels) -> Student:
-    """Fine-tune the teacher's encoders, and refit each of its probes with the pseudo-labels too."""
+def train_student(
+    run: RunContext, teacher: Teacher, pool_logits: Tensor, labels: Labels, probed: Labels
+) -> Student:
+    """Fine-tune the teacher's encoders and refit its probes. `pool_logits` give pseudo-labels."""
     # Without prior correction, most images taken for a rare class would be of the common ones.
-    logits = correct_prior(teacher.pool_logits)
+    logits = correct_prior(pool_logits)
     sure = select_confident(logits, _TRUSTED_SHARE)
     chosen = [teacher.pool[sure].tolist(), logits.argmax(dim=1).numpy()[sure].tolist()]
     pseudo = np.array(run.trainer.process_group.broadcast(chosen), np.int64)

@@ -1,8 +1,8 @@
 """Step 3 of `fit`: weigh the encoders' linear probes, by held-out labels, into a teacher."""
 
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -61,35 +61,49 @@ def sample_probed_labels(run: RunContext, labels: Labels) -> Labels:
         return labels if len(labels) <= most else labels.sample(most, rng)
 
 
-def build_teacher(run: RunContext, encoders: Sequence[Encoder], labels: Labels) -> Teacher:
-    """Fit each encoder's probes, drop the encoders that add nothing, and stack the rest."""
+def build_teachers(
+    run: RunContext, encoders: Sequence[Encoder], labels: Labels
+) -> tuple[Teacher, Teacher]:
+    """Fit each encoder's probes, drop the encoders that add nothing, and stack the rest.
+
+    The first teacher gives the pseudo-labels. The second has the encoders of the final model, and
+    is another one only under --prefer speed.
+    """
     probes = [probe for encoder in encoders for probe in encoder.fit_probes(run, labels)]
     learned = labels.groups[np.isin(labels.images, run.find_learned_labels())]
     usable = labels.can_be_held_out & ~np.isin(labels.groups, learned)
 
     # Before the pool is embedded, which is where a dropped encoder would spend most of its time.
-    probes = _drop_useless_encoders(run, probes, labels, usable)
-    kept = [*dict.fromkeys(probe.encoder for probe in probes)]
-    for encoder in set(encoders) - set(kept):
+    teaching = final = _drop_useless_encoders(run, probes, labels, usable)
+    if run.options.prefer == "speed":
+        final = _drop_useless_encoders(run, [p for p in probes if p.encoder.small], labels, usable)
+    kept = [encoder for encoder in encoders if encoder in teaching | final]
+    for encoder in set(encoders) - final:
         for name in encoder.plan_stages(run, labels):
             run.plan.stages.pop(name, None)
+    probes = [probe for probe in probes if probe.encoder in kept]
 
     pool = _choose_pool(run, kept, probes)
     if len(pool):
         probes += [_fit_neighbour_probe(run, encoder, labels, pool) for encoder in kept]
-    scored = usable & _find_scored(probes)
-    scores, truth, prior = _stack(probes, labels, scored)
-    weights = fit_stacking_weights(scores, truth, prior)
-    weights = weights.new_tensor(run.trainer.process_group.broadcast(weights.tolist()))
-    pool_logits = torch.stack([probe.score(pool) for probe in probes], dim=2) @ weights
-    merged = {(probe.encoder, probe.width): 0.0 for probe in probes}
-    for probe, weight in zip(probes, weights.tolist(), strict=True):
-        merged[probe.encoder, probe.width] += weight
-    teacher = Teacher(labels[scored], scores @ weights, pool, pool_logits, merged)
+    scored, pool_scores = usable & _find_scored(probes), [probe.score(pool) for probe in probes]
+
+    def stack(members: Collection[Encoder]) -> Teacher:
+        chosen = [at for at, probe in enumerate(probes) if probe.encoder in members]
+        scores, truth, prior = _stack([probes[at] for at in chosen], labels, scored)
+        weights = fit_stacking_weights(scores, truth, prior)
+        weights = weights.new_tensor(run.trainer.process_group.broadcast(weights.tolist()))
+        pool_logits = torch.stack([pool_scores[at] for at in chosen], dim=2) @ weights
+        merged: dict[tuple[Encoder, int], float] = defaultdict(float)
+        for at, weight in zip(chosen, weights.tolist(), strict=True):
+            merged[probes[at].encoder, probes[at].width] += weight
+        return Teacher(labels[scored], scores @ weights, pool, pool_logits, dict(merged))
+
+    teacher = stack(kept)
     if len(encoders) > 1:
         shares = (f"{each.name} {teacher.shares.get(each, 0):.0%}" for each in encoders)
         run.trainer.reporter.say(f"The held-out labels weigh the encoders: {', '.join(shares)}.")
-    return teacher
+    return teacher, teacher if final == set(kept) else stack(final)
 
 
 def _find_scored(probes: Sequence[Probe]) -> np.ndarray:
@@ -109,8 +123,8 @@ def _stack(
 
 def _drop_useless_encoders(
     run: RunContext, probes: list[Probe], labels: Labels, usable: np.ndarray
-) -> list[Probe]:
-    """Drop the probes of each encoder that does not lower the held-out loss, from the last on."""
+) -> set[Encoder]:
+    """Drop each encoder that does not lower the held-out loss, from the last. Return the rest."""
     scored = usable & _find_scored(probes)
     for encoder in reversed(dict.fromkeys(probe.encoder for probe in probes)):
         rest = [probe for probe in probes if probe.encoder is not encoder]
@@ -120,7 +134,7 @@ def _drop_useless_encoders(
             )
             if run.trainer.process_group.broadcast(without - whole < _LEAST_GAIN):
                 probes = rest
-    return probes
+    return {probe.encoder for probe in probes}
 
 
 def _choose_pool(run: RunContext, encoders: Sequence[Encoder], probes: Sequence[Probe]) -> Indices:

@@ -10,7 +10,8 @@ import torch
 from fewlabel.data.images import Entry, make_no_labels_error, sort_classes, spelling_key
 from fewlabel.data.reader import describe_failures
 from fewlabel.errors import format_count, format_list
-from fewlabel.inference.model import Model, Outputs
+from fewlabel.inference.model import Model
+from fewlabel.inference.parts import Outputs
 from fewlabel.inference.thresholds import (
     OperatingPoint,
     check_probability,

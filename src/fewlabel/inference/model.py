@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -10,16 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fewlabel.augment import scale_in_batches
 from fewlabel.data.images import Entry, Label
 from fewlabel.data.preprocessing import Preprocessing
-from fewlabel.data.reader import Failures, ImageSet, describe_failures, read_in_parts
-from fewlabel.engine.hardware import use_full_precision
+from fewlabel.data.reader import ImageSet
+from fewlabel.engine.checkpoint import Checkpointer
 from fewlabel.errors import FewlabelError
 from fewlabel.inference.estimate import Estimate
+from fewlabel.inference.parts import Outputs, apply_in_parts, join_parts
+from fewlabel.inference.runtime import compute_features
 from fewlabel.inference.thresholds import Thresholds, choose_classes, index_thresholds
-from fewlabel.models.ensemble import Branch, Ensemble
-from fewlabel.progress import Reporter
+from fewlabel.models.ensemble import Ensemble
+from fewlabel.progress import Reporter, ShowProgress
 
 
 class Head(nn.Sequential):
@@ -40,25 +42,6 @@ class Head(nn.Sequential):
         self.norm.running_var, self.norm.running_mean = (
             each.to(self.linear.weight.device) for each in (variance, mean)
         )
-
-
-@dataclass(frozen=True)
-class Outputs:
-    """A network's outputs: a row of `values` for each of `entries`, and the unusable images."""
-
-    values: np.ndarray
-    entries: list[Entry]
-    hashes: np.ndarray
-    failures: Failures
-
-    def require_all(self) -> np.ndarray:
-        """Return `values`, or raise if an image is missing, which would shift the later rows."""
-        if self.failures:
-            raise FewlabelError(
-                f"{describe_failures(self.failures)}\nLeave them out, or use "
-                "Classifier.predict_rows, which keeps a row with the error."
-            )
-        return self.values
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,15 +104,23 @@ class Model:
             weight.data = weight.data[rows]
         return replace(self, head=head, classes=classes)
 
-    def embed(self, entries: Sequence[Entry], device: torch.device, reporter: Reporter) -> Outputs:
+    def embed(
+        self,
+        entries: Sequence[Entry],
+        device: torch.device,
+        reporter: Reporter,
+        checkpointer: Checkpointer | None = None,
+    ) -> Outputs:
         """Read the images, and compute their features."""
-        return apply(self.network, self.preprocessing, entries, device, reporter)
+        compute = partial(self._compute_features, device)
+        parts = apply_in_parts(compute, self.preprocessing, entries, reporter, checkpointer)
+        return join_parts(parts, len(entries))
 
     def predict_probabilities(
         self, entries: Sequence[Entry], device: torch.device, reporter: Reporter
     ) -> Outputs:
         """Read the images, and compute the probability of each class."""
-        return apply(self._build_classifier(), self.preprocessing, entries, device, reporter)
+        return join_parts(self._classify_in_parts(entries, device, reporter), len(entries))
 
     @torch.no_grad()
     def classify_features(self, embeddings: np.ndarray) -> np.ndarray:
@@ -152,16 +143,15 @@ class Model:
         device: torch.device,
         reporter: Reporter,
         thresholds: Thresholds | None = None,
+        checkpointer: Checkpointer | None = None,
     ) -> Iterator[Prediction]:
         """Yield a prediction for each of `entries`, in order, reading a part at a time."""
-        classifier, left = self._build_classifier(), iter(entries)
-        limits = index_thresholds(thresholds, self.classes)
-        for part, values in _apply_in_parts(
-            classifier, self.preprocessing, entries, device, reporter
-        ):
-            places = choose_classes(values, limits) if part.entries else np.arange(0)
-            confidences = values[np.arange(len(places)), places].tolist()
-            found = zip(places.tolist(), confidences, values, strict=True)
+        parts = self._classify_in_parts(entries, device, reporter, checkpointer)
+        limits, left = index_thresholds(thresholds, self.classes), iter(entries)
+        for part in parts:
+            places = choose_classes(part.values, limits) if part.entries else np.arange(0)
+            confidences = part.values[np.arange(len(places)), places].tolist()
+            found = zip(places.tolist(), confidences, part.values, strict=True)
             for entry in islice(left, len(part.entries) + len(part.failures)):
                 if entry in part.failures:
                     yield Prediction(entry.name, error=part.failures[entry])
@@ -169,55 +159,24 @@ class Model:
                     place, confidence, row = next(found)
                     yield Prediction(entry.name, self.classes[place], confidence, None, row)
 
-    def _build_classifier(self) -> nn.Module:
-        return nn.Sequential(self.network, self.require_head(), nn.Softmax(dim=1))
-
-
-def apply(
-    module: nn.Module,
-    preprocessing: Preprocessing,
-    entries: Sequence[Entry],
-    device: torch.device,
-    reporter: Reporter,
-) -> Outputs:
-    """Read the images by `preprocessing`, and pass them through `module`."""
-    values, hashes = np.empty(0), []
-    read: list[Entry] = []
-    failures: Failures = {}
-    for part, its_values in _apply_in_parts(module, preprocessing, entries, device, reporter):
-        if part.entries:
-            # Filled in place, since joining the parts would need the memory twice.
-            values = values if read else np.empty((len(entries), its_values.shape[1]), np.float32)
-            values[len(read) : len(read) + len(its_values)] = its_values
-        read += part.entries
-        hashes.append(part.hashes)
-        failures |= part.failures
-    return Outputs(values[: len(read)], read, np.concatenate(hashes), failures)
-
-
-def _apply_in_parts(
-    module: nn.Module,
-    preprocessing: Preprocessing,
-    entries: Sequence[Entry],
-    device: torch.device,
-    reporter: Reporter,
-) -> Iterator[tuple[ImageSet, np.ndarray]]:
-    module.to(device)
-    for part in read_in_parts(entries, preprocessing, reporter):
-        pixels = torch.from_numpy(part.pixels).to(device)
-        yield (
-            part,
-            compute_outputs(module, pixels, preprocessing).numpy()
-            if part.entries
-            else np.empty((0, 0)),
+    def _compute_features(
+        self, device: torch.device, images: ImageSet, show: ShowProgress
+    ) -> Tensor:
+        pixels, branches = torch.from_numpy(images.pixels).to(device), self.network.branches
+        return torch.cat(
+            [compute_features(b, pixels, self.preprocessing, show) for b in branches], 1
         )
 
+    def _classify_in_parts(
+        self,
+        entries: Sequence[Entry],
+        device: torch.device,
+        reporter: Reporter,
+        checkpointer: Checkpointer | None = None,
+    ) -> Iterator[Outputs]:
+        def classify(images: ImageSet, show: ShowProgress) -> Tensor:
+            features = self._compute_features(device, images, show)
+            return torch.from_numpy(self.classify_features(features.numpy()))
 
-@torch.no_grad()
-def compute_outputs(module: nn.Module, pixels: Tensor, preprocessing: Preprocessing) -> Tensor:
-    """Pass stored images through `module` in eval mode, and return the result on the CPU."""
-    module.eval()
-    side = max((part.size for part in module.modules() if isinstance(part, Branch)), default=0)
-    with use_full_precision():
-        batches = scale_in_batches(pixels, preprocessing, side)
-        return torch.cat([module(batch) for batch in batches]).cpu()
+        self.require_head()
+        return apply_in_parts(classify, self.preprocessing, entries, reporter, checkpointer)

@@ -22,10 +22,17 @@ class Backbone(nn.Module):
         arguments: The architecture's keyword arguments, with `in_chans`.
         bands: The images' number of bands.
         layers: Indices into timm's `feature_info`.
+        bfloat16: Whether prediction may run it in bfloat16, on a CPU where that is faster.
     """
 
     def __init__(
-        self, architecture: str, arguments: dict[str, Any], *, bands: int, layers: Sequence[int]
+        self,
+        architecture: str,
+        arguments: dict[str, Any],
+        *,
+        bands: int,
+        layers: Sequence[int],
+        bfloat16: bool = False,
     ) -> None:
         import timm
 
@@ -33,6 +40,7 @@ class Backbone(nn.Module):
         if not timm.is_model(architecture):
             raise FewlabelError(f"timm has no architecture {architecture!r}. Upgrade timm.")
         self.architecture, self.arguments, self.layers = architecture, arguments, list(layers)
+        self.bfloat16 = bfloat16
         # Not create_model, whose own arguments would let a model's JSON name a file to unpickle.
         self.model = timm.models.model_entrypoint(architecture)(pretrained=False, **arguments)
         self._groups = math.ceil(bands / arguments["in_chans"])
@@ -47,7 +55,8 @@ class Backbone(nn.Module):
 
     def describe(self) -> dict[str, Any]:
         """Return the arguments that rebuild this network, apart from `bands`."""
-        return {name: getattr(self, name) for name in ("architecture", "arguments", "layers")}
+        names = "architecture", "arguments", "layers", "bfloat16"
+        return {name: getattr(self, name) for name in names}
 
     def forward(self, images: Tensor) -> Tensor:
         images = (images.index_select(1, self.band_order) - self.mean) / self.deviation

@@ -16,19 +16,21 @@ from torch import nn
 
 from fewlabel.config import DEFAULT_READING, RunOptions
 from fewlabel.data.preprocessing import Preprocessing
+from fewlabel.data.reader import ImageSet
 from fewlabel.data.sources import Images, find_images, find_labeled
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.hardware import Hardware
 from fewlabel.engine.trainer import Trainer
 from fewlabel.fit.labels import Labels
 from fewlabel.fit.reading import read_for_training
-from fewlabel.inference.model import apply, compute_outputs
+from fewlabel.inference.parts import apply_in_parts, join_parts
+from fewlabel.inference.runtime import compute_outputs
 from fewlabel.papers.datasets import Split
 from fewlabel.papers.disturb.presets import CIFAR10
 from fewlabel.papers.disturb.training import DisturbSettings, train_disturbed
 from fewlabel.papers.exemplar.pyramid import Pyramid
 from fewlabel.papers.exemplar.training import ExemplarSettings, train_exemplar
-from fewlabel.progress import Reporter
+from fewlabel.progress import Reporter, ShowProgress
 
 
 class _PaperEstimator(BaseEstimator):
@@ -60,9 +62,14 @@ class _PaperEstimator(BaseEstimator):
     def _apply(self, module: nn.Module, X: Images) -> np.ndarray:
         reporter, device = Reporter(verbose=self.verbose), Hardware.choose(self.device).device
         reading = DEFAULT_READING.adapt_to({}, self.preprocessing_.bands)
-        return apply(
-            module, self.preprocessing_, find_images(X, reporter, None, reading), device, reporter
-        ).require_all()
+        entries = find_images(X, reporter, None, reading)
+
+        def compute(images: ImageSet, show: ShowProgress) -> torch.Tensor:
+            pixels = torch.from_numpy(images.pixels).to(device)
+            return compute_outputs(module.to(device), pixels, self.preprocessing_, show)
+
+        parts = apply_in_parts(compute, self.preprocessing_, entries, reporter)
+        return join_parts(parts, len(entries)).require_all()
 
 
 class ExemplarCNN(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _PaperEstimator):

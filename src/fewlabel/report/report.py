@@ -13,7 +13,8 @@ from fewlabel.fit.calibration import TYPICAL_SCALE
 from fewlabel.fit.findings import Findings
 from fewlabel.inference.estimate import TOO_FEW, compute_wilson_interval
 from fewlabel.inference.evaluation import Checked, Evaluation
-from fewlabel.inference.model import Model, Outputs
+from fewlabel.inference.model import Model
+from fewlabel.inference.parts import Outputs
 from fewlabel.outputs import OutputFile
 from fewlabel.report import charts
 from fewlabel.report.pages import render_page, write_page

@@ -29,5 +29,10 @@ def choose_encoders(request: Request) -> list[Encoder]:
                 "cannot train. Upgrade fewlabel."
             )
         branches = [(kind, request.start.network.get_branch(kind.name)) for kind in ENCODERS]
-        return [kind.restore(branch, request) for kind, branch in branches if branch]
+        restored = [kind.restore(branch, request) for kind, branch in branches if branch]
+        if request.options.prefer == "accuracy" or any(encoder.small for encoder in restored):
+            return restored
+        return restored + [
+            new for kind in ENCODERS if kind.small and (new := kind.propose(request))
+        ]
     return [encoder for kind in ENCODERS if (encoder := kind.propose(request))]

@@ -39,6 +39,7 @@ class BackboneSettings(EncoderSettings):
     size: int = 224
     smaller_size: int | None = 112  # four times as fast, and used if the labels find it as good
     depths: tuple[float, ...] = (0.5, 0.75, 1.0)  # middle layers keep texture and shape
+    bfloat16: bool = False  # in prediction too; checked only for the default backbone
     penalty: float = 0.1
     prior_weight: float = 2.0  # it is the best single encoder on most data
     # It embeds about this many pixels in all, which bounds its time: 1,300 images at 224 px.
@@ -57,6 +58,7 @@ class BackboneEncoder(Encoder):
     """Gives features from several layers of a network that was pretrained on millions of photos."""
 
     name = "backbone"
+    small = False
     settings: BackboneSettings
     network: Backbone
 
@@ -71,9 +73,10 @@ class BackboneEncoder(Encoder):
             return cls(replace(usual, folder=folder, size=size, smaller_size=None, depths=depths))
         if options.init == "none" or not (default := _fetch_default_backbone(request)):
             return None
+        usual = replace(usual, folder=default, bfloat16=True)
         if options.size and options.size > usual.size:
-            return cls(replace(usual, folder=default, size=options.size, smaller_size=None))
-        return cls(replace(usual, folder=default))
+            return cls(replace(usual, size=options.size, smaller_size=None))
+        return cls(usual)
 
     @classmethod
     def restore(cls, branch: Branch, request: Request) -> Self:
@@ -125,7 +128,7 @@ class BackboneEncoder(Encoder):
         self.network, size = pretrained.load_backbone(
             settings.folder, bands=preprocessing.bands, size=size, depths=settings.depths
         )
-        self.settings = replace(settings, size=size)
+        self.network.bfloat16, self.settings = settings.bfloat16, replace(settings, size=size)
         self.forget_embeddings()
         if preprocessing.dtype != "uint8" or preprocessing.bands not in (1, 3):
             # Measurements may fill little of their range, so each band gets a photo's contrast.

@@ -12,15 +12,17 @@ from torch import Tensor
 from fewlabel.augment import Views, take_rows
 from fewlabel.augment.windows import Indices
 from fewlabel.config import Options
+from fewlabel.data.reader import count_images_a_part
 from fewlabel.engine.distributed import ProcessGroup
 from fewlabel.engine.trainer import check_finite
 from fewlabel.fit.budget_plan import Stage
 from fewlabel.fit.context import RunContext
 from fewlabel.fit.labels import Labels
-from fewlabel.inference.model import Model, compute_outputs
+from fewlabel.inference.model import Model
+from fewlabel.inference.runtime import compute_features
 from fewlabel.models.ensemble import Branch, FeatureExtractor
 from fewlabel.models.ridge import PENALTY
-from fewlabel.progress import Reporter
+from fewlabel.progress import Reporter, narrow_progress
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,6 +76,7 @@ class Encoder(ABC):
     """
 
     name: ClassVar[str]  # in messages and in the model folder
+    small: ClassVar[bool] = True  # whether a model of --prefer speed may hold its network
     network: FeatureExtractor  # exists once `prepare` has run
 
     def __init__(self, settings: EncoderSettings, network: FeatureExtractor | None = None) -> None:
@@ -155,20 +158,22 @@ class Encoder(ABC):
         self._embeddings = {}
 
     def compute_features(self, run: RunContext, rows: Indices) -> Tensor:
-        """Compute the features of whole images in the training precision, in all processes."""
+        """Compute the features of whole images, in all processes."""
         views, trainer = self.get_views(run), run.trainer
-        branch = self.build_branch(views.preprocessing.size).to(views.pixels.device)
-        at_a_time = 1 + 2**22 // max(self.settings.size, views.preprocessing.size) ** 2
+        branch = self.build_branch(views.preprocessing.size)
+        at_a_time = count_images_a_part(views.preprocessing)
 
         def compute(own: Indices) -> Tensor:
             features = []
             with trainer.reporter.bar(f"Features ({self.name})") as show:
                 for start in range(0, len(own), at_a_time):
                     pixels = take_rows(views.pixels, own[start : start + at_a_time])
+                    show_part = narrow_progress(show, range(start, start + len(pixels)), len(own))
                     with trainer.hardware.autocast():
-                        features.append(compute_outputs(branch, pixels, views.preprocessing))
-                    show(min(1, (start + at_a_time) / len(own)))
-            return torch.cat(features).float()
+                        part = compute_features(branch, pixels, views.preprocessing, show_part)
+                    features.append(part)
+                    show_part(1)
+            return torch.cat(features)
 
         features = trainer.process_group.map_rows(compute, rows, self.network.width)
         check_finite("Training", [features])

@@ -13,7 +13,7 @@ from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.schedules import Schedule, compute_trapezoid_factor
 from fewlabel.engine.trainer import Trainer
-from fewlabel.inference.model import compute_outputs
+from fewlabel.inference.runtime import compute_outputs
 from fewlabel.models.network import Network
 from fewlabel.models.notation import split_notation
 from fewlabel.objectives.disturb_label import DisturbLabelLoss

@@ -13,8 +13,9 @@ from fewlabel.engine.budget import Budget
 from fewlabel.engine.checkpoint import Arrays
 from fewlabel.engine.trainer import Trainer
 from fewlabel.errors import FewlabelError
-from fewlabel.inference.model import Model, compute_outputs
+from fewlabel.inference.model import Model
 from fewlabel.inference.model_folder import load_model
+from fewlabel.inference.runtime import compute_outputs
 from fewlabel.models.ensemble import Branch, Ensemble
 from fewlabel.models.network import Network
 from fewlabel.papers.context import ExperimentContext, summarise_values
