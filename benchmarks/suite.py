@@ -30,6 +30,7 @@ from fewlabel.data.tables import write_table
 
 POOL, TEST_IMAGES = 2000, 600
 SCRIPT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
+_TEST_FEATURES = {}  # the script's, which are the same in every draw
 
 
 @dataclass
@@ -80,11 +81,13 @@ def run_script(task):
 
     probe = LogisticRegression(max_iter=1000).fit(embed(task.labeled), list_classes(task.labeled))
     seconds = time.monotonic() - started
-    return probe.predict(embed(task.test)), {"seconds": seconds}
+    if (key := tuple(task.test)) not in _TEST_FEATURES:
+        _TEST_FEATURES[key] = embed(task.test)
+    return probe.predict(_TEST_FEATURES[key]), {"seconds": seconds}
 
 
-def run_fewlabel(task, options):
-    """Run the command, timed from start-up to exit, with nothing cached but the backbone."""
+def run_fewlabel(task, options, keep):
+    """Run the command, timed from start-up to exit, with nothing cached but the weights."""
     with tempfile.TemporaryDirectory() as name:
         labeled, pool, model = (Path(name, file) for file in ("labeled.csv", "pool.csv", "model"))
         write_table(labeled, ("path", "label"), ([str(f), f.parent.name] for f in task.labeled))
@@ -99,6 +102,8 @@ def run_fewlabel(task, options):
         if status:
             sys.exit("fit failed")
         classifier = fewlabel.load(model).set_params(verbose=False)
+    if keep:
+        classifier.save(keep, overwrite=True)
     gigabytes = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
     facts = {"seconds": seconds, "gigabytes": gigabytes, "estimate": vars(classifier.estimate_)}
     return classifier.predict(task.test), facts
@@ -133,6 +138,7 @@ def main():
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--labels", type=int, help="a class; 10, or 25 if there are two classes")
     parser.add_argument("--scored", action="store_true", help="never use this for tuning")
+    parser.add_argument("--models", type=Path, help="a folder for each set's model of draw 0")
     parser.add_argument(
         "--contenders",
         nargs="+",
@@ -154,7 +160,10 @@ def main():
                 key = setting | {"set": folder.name, "draw": seed, "contender": contender}
                 if any(key.items() <= result.items() for result in results):
                     continue
-                guesses, facts = run_script(task) if name == "script" else run_fewlabel(task, flags)
+                keep = arguments.models / folder.name if arguments.models and not seed else None
+                guesses, facts = (
+                    run_script(task) if name == "script" else run_fewlabel(task, flags, keep)
+                )
                 accuracy = recall_score(list_classes(task.test), guesses, average="macro")
                 results.append(key | {"accuracy": accuracy} | facts)
                 with arguments.results.open("a") as file:

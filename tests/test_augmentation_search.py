@@ -76,6 +76,16 @@ def test_a_slight_lean_in_the_labels_counts_only_if_the_other_images_share_it(ot
     assert chosen(images, labels).flips == flips
 
 
+def test_shapes_at_any_angle_may_turn_although_the_pool_has_a_direction():
+    labels, rng = np.arange(180) % 30, np.random.default_rng(1)
+    shapes = rng.normal(0, 30, (30, 4, 4, 1)).repeat(8, axis=1).repeat(8, axis=2)
+    turns = rng.choice(4, len(labels), p=[0.4, 0.2, 0.2, 0.2])
+    images = grain(500, 1)
+    images[:180] += [np.rot90(shapes[label], k) for label, k in zip(labels, turns, strict=True)]
+    images[180:, :8] += 40
+    assert chosen(images, labels).turns
+
+
 def test_labels_that_say_nothing_decide_nothing():
     assert chosen(grain(60, 1), np.arange(60) % 2) is None
 

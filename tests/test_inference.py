@@ -32,7 +32,10 @@ def test_tf32_is_off_while_a_model_is_applied_and_then_restored(classifier, fail
     try:
         for backend in backends:
             backend.fp32_precision = "tf32"
-        with classifier.model_.network.register_forward_hook(note), suppress(MemoryError):
+        with (
+            classifier.model_.network.branches[0].register_forward_hook(note),
+            suppress(MemoryError),
+        ):
             classifier.predict(stripes(1)[0])
         assert seen == {"ieee"}
         assert [backend.fp32_precision for backend in backends] == ["tf32"] * 2

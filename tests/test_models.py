@@ -44,6 +44,20 @@ def test_fourier_convolution_keeps_two_digits_in_bfloat16():
     assert (fourier - direct).norm() < 0.01 * direct.norm()
 
 
+@pytest.mark.parametrize("side", [1, 2, 3, 5])
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 2), (5, 2), (5, 3), (3, 1), (5, 1)])
+def test_the_gradient_on_tiny_maps_is_right_in_bfloat16(side, kernel, stride):
+    torch.manual_seed(0)
+    network = Network(f"C{kernel}(S{stride}P{kernel // 2})@64", bands=48, size=side)
+    maps, (layer, *_) = torch.randn(32, 48, side, side), network.layers
+    maps = maps.contiguous(memory_format=torch.channels_last)
+    (expected,) = torch.autograd.grad(layer(maps).sum(), layer.weight)
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = layer(maps).float().sum()
+    (found,) = torch.autograd.grad(loss, layer.weight)
+    assert (found - expected).norm() < 0.03 * expected.norm()
+
+
 def test_the_exemplar_network_is_the_papers():
     plain = nn.Sequential(
         *(nn.Conv2d(3, 64, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),

@@ -15,6 +15,7 @@ from torch.nn import functional
 import fewlabel
 from fewlabel.fit.encoders import pretrained
 from fewlabel.fit.encoders.pretrained import DEFAULT_BACKBONE, fetch_backbone
+from fewlabel.inference import runtime
 from fewlabel.progress import QUIET
 
 X, Y = stripes(4)
@@ -122,5 +123,8 @@ def test_the_real_default_backbone_gives_timms_features(monkeypatch):
         expected = [reference(images)]
         for patches in reference.get_intermediate_layers(images, [5, 8, 11], norm=True)[::-1]:
             expected += [patches.mean(dim=1), patches.amax(dim=1)]
+    found = model.transform(X[::4])[:, : 7 * 384]
+    assert torch.cosine_similarity(torch.from_numpy(found), torch.cat(expected, 1)).min() > 0.999
+    monkeypatch.setattr(runtime, "has_native_bfloat16", lambda device: False)
     found = model.transform(X[::4])[:, : 7 * 384]
     np.testing.assert_allclose(found, torch.cat(expected, dim=1), atol=2e-3)

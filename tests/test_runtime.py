@@ -67,7 +67,7 @@ def test_cached_features_are_not_used_after_a_change(
         file.write_bytes(content)
     if change == "no cache":
         monkeypatch.setenv("FEWLABEL_CACHE_GB", "0")
-    branch.network.bfloat16 = change == "precision"
+    branch.network.reduced_precision = change == "precision"
     compute(
         branch, PIXELS, Preprocessing(size=32, bands=3, high=99 if change == "scale" else 255.0)
     )
@@ -77,7 +77,7 @@ def test_cached_features_are_not_used_after_a_change(
 def test_bfloat16_stays_near_float32_in_any_batch(branch, monkeypatch):
     monkeypatch.setattr(runtime, "has_native_bfloat16", lambda device: True)
     exact = compute(branch)
-    branch.network.bfloat16 = True
+    branch.network.reduced_precision = True
     for found in (compute(branch), torch.cat([compute(branch, one) for one in PIXELS.split(1)])):
         assert not torch.equal(found, exact)
         assert torch.cosine_similarity(found, exact).min() > 0.999

@@ -51,7 +51,7 @@ def compute_features(
         return compute_outputs(branch, pixels, preprocessing).float()
     device = pixels.device
     reduced = torch.is_autocast_enabled(device.type) or (
-        branch.network.bfloat16 and pixels.is_cpu and has_native_bfloat16(device)
+        branch.network.reduced_precision and pixels.is_cpu and has_native_bfloat16(device)
     )
     features, cache = np.empty((len(pixels), branch.network.width), np.float32), None
     if len(pixels) >= LEAST_FOR_CACHE:

@@ -22,7 +22,7 @@ class Backbone(nn.Module):
         arguments: The architecture's keyword arguments, with `in_chans`.
         bands: The images' number of bands.
         layers: Indices into timm's `feature_info`.
-        bfloat16: Whether prediction may run it in bfloat16, on a CPU where that is faster.
+        reduced_precision: Whether prediction may use bfloat16, on a CPU where that is faster.
     """
 
     def __init__(
@@ -32,7 +32,7 @@ class Backbone(nn.Module):
         *,
         bands: int,
         layers: Sequence[int],
-        bfloat16: bool = False,
+        reduced_precision: bool = False,
     ) -> None:
         import timm
 
@@ -40,7 +40,7 @@ class Backbone(nn.Module):
         if not timm.is_model(architecture):
             raise FewlabelError(f"timm has no architecture {architecture!r}. Upgrade timm.")
         self.architecture, self.arguments, self.layers = architecture, arguments, list(layers)
-        self.bfloat16 = bfloat16
+        self.reduced_precision = reduced_precision
         # Not create_model, whose own arguments would let a model's JSON name a file to unpickle.
         self.model = timm.models.model_entrypoint(architecture)(pretrained=False, **arguments)
         self._groups = math.ceil(bands / arguments["in_chans"])
@@ -55,7 +55,7 @@ class Backbone(nn.Module):
 
     def describe(self) -> dict[str, Any]:
         """Return the arguments that rebuild this network, apart from `bands`."""
-        names = "architecture", "arguments", "layers", "bfloat16"
+        names = "architecture", "arguments", "layers", "reduced_precision"
         return {name: getattr(self, name) for name in names}
 
     def forward(self, images: Tensor) -> Tensor:

@@ -57,6 +57,19 @@ class Convolution(nn.Conv2d):
         return cost < direct and points**2 * pairs <= _MOST_SPECTRUM_WEIGHTS
 
 
+class StridedConvolution(nn.Conv2d):
+    """`nn.Conv2d`, in float32 for maps that are smaller than its kernel.
+
+    For some of those, oneDNN's bfloat16 gradient of the weights is uninitialised memory.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        if torch.is_autocast_enabled("cpu") and input.shape[2] < self.kernel_size[0]:
+            with torch.autocast("cpu", enabled=False):
+                return super().forward(input.float())
+        return super().forward(input)
+
+
 def convolve_by_fourier(maps: Tensor, weight: Tensor, padding: int) -> Tensor:
     """Compute `functional.conv2d(maps, weight, padding=padding)` for square maps and kernels."""
     batch, inputs, side, _ = maps.shape

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from torch import nn
 
 from fewlabel.errors import FewlabelError
-from fewlabel.models.convolution import Convolution
+from fewlabel.models.convolution import Convolution, StridedConvolution
 from fewlabel.models.layers import (
     Dense,
     InputLayer,
@@ -110,7 +110,7 @@ class _Builder:
         elif stride == 1:
             self._add_trained(Convolution(self.channels, outputs, kernel, padding))
         else:
-            self._add_trained(nn.Conv2d(self.channels, outputs, kernel, stride, padding))
+            self._add_trained(StridedConvolution(self.channels, outputs, kernel, stride, padding))
 
     def add_dense(self, outputs: int) -> None:
         self._check_limits(self.side, outputs, 1)

@@ -1,7 +1,8 @@
 """Augmentation search: find out from the labels which changes leave an image in its class.
 
 A linear probe on one untrained layer is scored, leaving one group out, on the labeled images as
-they are and as changed. A change that costs it much is one that the classes depend on.
+they are and as changed. A change that costs it much is one that the classes depend on, unless a
+probe that cannot see the change does clearly better.
 """
 
 from collections.abc import Callable
@@ -35,6 +36,7 @@ _LOST_SHARE, _LOST_IMAGES = 0.7, 4
 # A few labels often lean one way by chance. So a flip or turn may cost twice as much, unless more
 # than this share of what it changes is common to all the images, which then have a direction.
 _DIRECTED = 0.01
+_INVARIANCE_EVIDENCE = 2.0  # the t-statistic of an invariant probe's gain
 
 _COLOURS = (0.7, 0.5, 0.3, 0.15)
 _TEXTURE_CROP, _OBJECT_CROP = 0.5, 0.65
@@ -101,15 +103,25 @@ def search_augmentations(
 
     plain = draw(colour=0)
     extract = _build_random_features(plain)
-    ridge = labels.fit_ridge(extract(plain))
+    features = extract(plain)
+    ridge = labels.fit_ridge(features)
 
-    def rank(images: Tensor) -> np.ndarray:
-        """Score each image: 1 if its own class ranks first, and -1 if last."""
-        scores = ridge.score_held_out(extract(images))
+    def score(images: Tensor) -> Tensor:
+        return ridge.score_held_out(extract(images))
+
+    def rank(scores: Tensor) -> np.ndarray:
+        """Rank each image's own class: 1 if it is first, and -1 if it is last."""
         lead = scores.gather(1, torch.from_numpy(labels.indices)[:, None]) - scores
         return (lead.sign().sum(dim=1) / (scores.shape[1] - 1)).numpy()
 
-    ranks = rank(plain)
+    def count_mistakes(scores: Tensor) -> np.ndarray:
+        """Count the images of each class that are taken for each other class."""
+        confusion = np.zeros((scores.shape[1],) * 2)
+        np.add.at(confusion, (labels.indices, scores.argmax(dim=1).numpy()), 1)
+        np.fill_diagonal(confusion, 0)
+        return confusion
+
+    ranks, mistakes = rank(score(plain)), count_mistakes(score(plain))
     means = average_by_class(ranks)
     variances = average_by_class((ranks - means[labels.indices]) ** 2) / labels.counts
     if means.mean() <= max(_LEAST_SCORE, 2 * variances.sum() ** 0.5 / len(means)):
@@ -126,13 +138,21 @@ def search_augmentations(
     sample = draw(0, rng.permutation(len(views.pixels))[:_SAMPLE])
     unmoved = extract(sample)
 
-    def allows(move: Callable[[Tensor], Tensor]) -> bool:
-        moved = rank(move(plain))
-        lost = np.bincount(labels.indices, (ranks == 1).astype(int) - (moved == 1))
-        if (lost >= np.maximum(_LOST_SHARE * labels.counts, _LOST_IMAGES)).any():
+    def allows(*moves: Callable[[Tensor], Tensor]) -> bool:
+        """Judge the moves that, with no move at all, make up a symmetry group."""
+        moved = [score(move(plain)) for move in moves]
+        mistaken = np.stack([count_mistakes(scores) - mistakes for scores in moved])
+        most = np.maximum(_LOST_SHARE * labels.counts, _LOST_IMAGES)
+        orbit = torch.stack([features, *(extract(move(plain)) for move in moves)])
+        pooled = torch.cat([orbit.mean(dim=0), orbit.amax(dim=0)], dim=1)
+        gains = rank(labels.fit_ridge(pooled).score_held_out(pooled)) - ranks
+        if gains.mean() > _INVARIANCE_EVIDENCE * gains.std() / len(gains) ** 0.5:
+            return bool((mistaken.max(axis=2) < most).all())  # no class turns into one other
+        if (mistaken.sum(axis=2) >= most).any():
             return False
-        directed = _measure_common_share(extract(move(sample)) - unmoved) > _DIRECTED
-        return is_harmless(moved, _FLIP_COST if directed else 2 * _FLIP_COST)
+        directed = _measure_common_share(extract(moves[0](sample)) - unmoved) > _DIRECTED
+        most_cost = _FLIP_COST if directed else 2 * _FLIP_COST
+        return all(is_harmless(rank(scores), most_cost) for scores in moved)
 
     horizontal, vertical = (allows(partial(torch.flip, dims=[axis])) for axis in (3, 2))
     flips: tuple[Flips, ...] = ("none", "horizontal", "vertical", "both")
@@ -140,9 +160,9 @@ def search_augmentations(
     quarters = plain[..., : _PROBE_SIZE // 2, : _PROBE_SIZE // 2].tile(2, 2)
     return AugmentationPolicy(
         flips=flips[horizontal + 2 * vertical],
-        turns=all(allows(partial(torch.rot90, k=turns, dims=[2, 3])) for turns in (1, 2)),
-        colour=next((c for c in _COLOURS if is_harmless(rank(draw(c)), _COLOUR_COST)), 0.0),
-        crop=_TEXTURE_CROP if is_harmless(rank(quarters), _CROP_COST) else _OBJECT_CROP,
+        turns=allows(*(partial(torch.rot90, k=turns, dims=[2, 3]) for turns in (1, 2, 3))),
+        colour=next((c for c in _COLOURS if is_harmless(rank(score(draw(c))), _COLOUR_COST)), 0.0),
+        crop=_TEXTURE_CROP if is_harmless(rank(score(quarters)), _CROP_COST) else _OBJECT_CROP,
     )
 
 

@@ -37,14 +37,16 @@ class BackboneSettings(EncoderSettings):
 
     folder: Path | None = None  # of the pretrained weights; a restored backbone has its own
     size: int = 224
-    smaller_size: int | None = 112  # four times as fast, and used if the labels find it as good
+    smaller_size: int | None = 112  # four times as fast, but less accurate on all but easy tasks
+    easy_loss: float = 0.05  # of the held-out labels, in nats
     depths: tuple[float, ...] = (0.5, 0.75, 1.0)  # middle layers keep texture and shape
-    bfloat16: bool = False  # in prediction too; checked only for the default backbone
+    reduced_precision: bool = False  # in prediction too; it is checked only for the default one
     penalty: float = 0.1
     prior_weight: float = 2.0  # it is the best single encoder on most data
     # It embeds about this many pixels in all, which bounds its time: 1,300 images at 224 px.
     pixel_budget: int = 1300 * 224**2
     pool_limits: tuple[int, int] = (300, 3000)
+    pool_a_class: int = 40  # at least, for up to 50 classes, or each has too few pseudo-labels
     seconds_a_pixel: float = 1.6e-6
     # For `pretrain` with a named backbone:
     frozen_share: float = 0.58  # of the weight tensors; the early ones are slow and easy to ruin
@@ -73,7 +75,7 @@ class BackboneEncoder(Encoder):
             return cls(replace(usual, folder=folder, size=size, smaller_size=None, depths=depths))
         if options.init == "none" or not (default := _fetch_default_backbone(request)):
             return None
-        usual = replace(usual, folder=default, bfloat16=True)
+        usual = replace(usual, folder=default, reduced_precision=True)
         if options.size and options.size > usual.size:
             return cls(replace(usual, size=options.size, smaller_size=None))
         return cls(usual)
@@ -101,7 +103,8 @@ class BackboneEncoder(Encoder):
             if not run.options.minutes:  # or else the time left sets the pool's size
                 settings = self.settings
                 affordable = settings.pixel_budget // _count_pixels(run, settings.size)
-                pool = int(np.clip(affordable - len(labels), *settings.pool_limits))
+                wanted = settings.pool_a_class * min(len(labels.classes), 50)
+                pool = int(np.clip(max(affordable - len(labels), wanted), *settings.pool_limits))
                 self.settings = replace(settings, most_pool=pool)
             return
         self._load(run, self.settings.size)
@@ -128,7 +131,10 @@ class BackboneEncoder(Encoder):
         self.network, size = pretrained.load_backbone(
             settings.folder, bands=preprocessing.bands, size=size, depths=settings.depths
         )
-        self.network.bfloat16, self.settings = settings.bfloat16, replace(settings, size=size)
+        self.network.reduced_precision, self.settings = (
+            settings.reduced_precision,
+            replace(settings, size=size),
+        )
         self.forget_embeddings()
         if preprocessing.dtype != "uint8" or preprocessing.bands not in (1, 3):
             # Measurements may fill little of their range, so each band gets a photo's contrast.
@@ -138,14 +144,14 @@ class BackboneEncoder(Encoder):
             self.network.deviation.copy_(deviation.where(deviation > 1e-6, 1)[:, None, None])
 
     def _choose_size(self, run: RunContext, labels: Labels) -> None:
-        """Take the smaller size, unless there is time for the larger and it scores better."""
+        """Take the smaller size, if the task is easy at it, or there is no time for the larger."""
         settings, trainer = self.settings, run.trainer
         deadline = run.plan.allot(_FEATURES).deadline
         self._load(run, settings.smaller_size or settings.size)
         if not settings.smaller_size:
             return
-        started, smaller = time.monotonic(), dict(vars(self))
-        loss = self._measure_loss(run, labels)
+        started = time.monotonic()
+        easy = trainer.process_group.broadcast(self._measure_loss(run, labels) < settings.easy_loss)
 
         def check_time() -> Tensor:
             if deadline is None:
@@ -154,18 +160,15 @@ class BackboneEncoder(Encoder):
             seconds = (time.monotonic() - started) * (settings.size / self.settings.size) ** 2
             return torch.tensor(time.monotonic() + seconds < deadline)
 
-        if trainer.compute_once("Time for the backbone", check_time):
+        if not easy and trainer.compute_once("Time for the backbone", check_time):
             self._load(run, settings.size)
-            if trainer.process_group.broadcast(loss <= self._measure_loss(run, labels)):
-                vars(self).update(smaller)
         trainer.reporter.say(f"The backbone sees the images at {self.settings.size} px.")
 
     def _measure_loss(self, run: RunContext, labels: Labels) -> float:
         scores = torch.stack([probe.held_out for probe in self.fit_probes(run, labels)], dim=2)
         usable = labels.can_be_held_out
-        # Where no label can be held out, the larger size wins.
         if not usable.any():
-            return -self.settings.size
+            return math.inf
         return measure_stacking_loss(scores[usable], labels.indices[usable])
 
     def _adapt(self, run: RunContext) -> None:
