@@ -12,7 +12,8 @@ from PIL import Image
 
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.fit.encoders.scratch_settings import ScratchSettings
-from fewlabel.inference.model import Head, Model
+from fewlabel.inference.head import Head
+from fewlabel.inference.model import Model
 from fewlabel.inference.model_folder import save_model
 from fewlabel.models.ensemble import Branch, Ensemble
 from fewlabel.models.network import Network

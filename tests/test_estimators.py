@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 import fewlabel
 from fewlabel import Classifier, Embedder, FewlabelError
-from fewlabel.inference.model import Head
+from fewlabel.inference.head import Head
 
 X, Y = stripes(8)
 TEST_X, TEST_Y = stripes(5, seed=1)

@@ -1,4 +1,6 @@
-"""The backbone's precision and cache, and the small model of --prefer speed."""
+"""The backbone's precision, cache and early exit, and the small model of --prefer speed."""
+
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -9,9 +11,11 @@ from samples import noise, stripes, write_backbone
 import fewlabel
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.fit import stacking
+from fewlabel.fit.early_exit import fit_early_exit
 from fewlabel.fit.encoders.pretrained import load_backbone
 from fewlabel.fit.encoders.scratch import ScratchEncoder
 from fewlabel.inference import runtime
+from fewlabel.inference.head import Head
 from fewlabel.models.backbone import Backbone
 from fewlabel.models.ensemble import Branch
 
@@ -93,6 +97,39 @@ def test_predict_reuses_the_features_of_the_pool(computed, monkeypatch):
     model.predict(pool)
     assert model.model_.network.get_branch("backbone")
     assert computed == []
+
+
+@pytest.mark.usefixtures("tiny_default_backbone")
+def test_sure_images_skip_the_backbone_and_every_way_out_agrees(computed, monkeypatch, tmp_path):
+    monkeypatch.setattr(stacking, "_LEAST_GAIN", -np.inf)
+    monkeypatch.setattr(runtime, "has_native_bfloat16", lambda device: False)
+    trained = fewlabel.Classifier(steps=20, device="cpu", verbose=False)
+    trained.fit(*stripes(5), stripes(100, seed=1)[0]).save(tmp_path / "model")
+    model, (images, labels) = fewlabel.load(tmp_path / "model"), stripes(10, seed=2)
+    images = np.concatenate([images, images[:5] // 2 + images[10:15] // 2])  # of two classes
+    computed.clear()
+    found = model.predict_proba(images)
+    assert 5 <= sum(computed) < 15
+    assert model.score(images[:30], labels) == 1
+    np.testing.assert_allclose(model.predict_proba(images[:1]), found[:1], atol=1e-4)
+    np.testing.assert_allclose(
+        model.model_.classify_features(model.transform(images)), found, atol=1e-4
+    )
+    model.export(tmp_path / "model.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
+    np.testing.assert_allclose(session.run(None, {"images": images})[0], found, atol=1e-4)
+
+
+@pytest.mark.parametrize("rare", [0, 6])
+def test_a_rare_class_that_only_the_backbone_sees_is_never_answered_early(rare):
+    sides = [SimpleNamespace(is_slow=slow, network=SimpleNamespace(width=1)) for slow in (1, 0)]
+    network, head = SimpleNamespace(branches=sides, width=2), Head(2, 2).eval()
+    pool = torch.randn(3000, 2, generator=torch.Generator().manual_seed(0)).clamp(-3, 3)
+    pool[:rare, 0] = 100
+    head.load_linear(torch.tensor([[0.0, 0.0], [1.0, 1.0]]), torch.tensor([10.0, 0.0]), pool)
+    head.early_exit = fit_early_exit(network, head, pool)
+    assert (head.early_exit is None) == (rare == 0)
+    assert head(pool).argmax(dim=1).sum() == rare
 
 
 @pytest.mark.usefixtures("tiny_default_backbone")

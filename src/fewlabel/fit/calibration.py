@@ -66,9 +66,3 @@ def correct_prior(logits: Tensor) -> Tensor:
     for _ in range(_EM_ROUNDS):
         corrected = logits + corrected.softmax(dim=1).mean(dim=0).log()
     return corrected
-
-
-def compute_margins(scores: Tensor) -> Tensor:
-    """Compute how far each row's best class leads its second."""
-    first, second = scores.topk(2).values.T
-    return first - second

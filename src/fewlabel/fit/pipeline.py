@@ -17,7 +17,8 @@ from fewlabel.fit.reading import group_labels
 from fewlabel.fit.self_training import Student, train_student
 from fewlabel.fit.stacking import Teacher, build_teachers, plan_pool, sample_probed_labels
 from fewlabel.fit.validation import announce_estimate, calibrate
-from fewlabel.inference.model import Head, Model, Seen
+from fewlabel.inference.head import Head
+from fewlabel.inference.model import Model, Seen
 from fewlabel.models.ensemble import Ensemble
 from fewlabel.progress import Reporter
 

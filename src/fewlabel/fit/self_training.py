@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from fewlabel.augment.windows import Indices
-from fewlabel.fit.calibration import compute_margins, correct_prior
+from fewlabel.fit.calibration import correct_prior
 from fewlabel.fit.context import RunContext
 from fewlabel.fit.labels import Labels
 from fewlabel.fit.stacking import Teacher
-from fewlabel.inference.model import Head
+from fewlabel.inference.head import Head, compute_margins
 from fewlabel.models.ensemble import Ensemble
 from fewlabel.models.ridge import PENALTY
 

@@ -6,7 +6,8 @@ import numpy as np
 import torch
 
 from fewlabel.errors import format_list
-from fewlabel.fit.calibration import compute_margins, find_scale
+from fewlabel.fit.calibration import find_scale
+from fewlabel.fit.early_exit import fit_early_exit
 from fewlabel.fit.labels import Labels
 from fewlabel.fit.self_training import Student
 from fewlabel.fit.stacking import Teacher
@@ -16,6 +17,7 @@ from fewlabel.inference.estimate import (
     has_enough_labels,
     weigh_against_selection,
 )
+from fewlabel.inference.head import compute_margins
 from fewlabel.progress import Reporter
 
 _STUDENT_GAIN = 0.1  # a student makes about this share fewer mistakes than its teacher
@@ -25,13 +27,14 @@ _STUDENT_GAIN = 0.1  # a student makes about this share fewer mistakes than its 
 def calibrate(student: Student, teacher: Teacher) -> None:
     """Scale the head's logits, so that its mean confidence on the pool is its expected accuracy.
 
-    With no pool, the head keeps the scale that stacking gave it.
+    Then fit its early exit. With no pool, the head keeps the scale that stacking gave it.
     """
     if len(teacher.pool):
-        logits = student.head(student.features[-len(teacher.pool) :])
-        scale = find_scale(logits, predict_confidence(teacher))
-        for weight in student.head.linear.parameters():
+        head, pool = student.head, student.features[-len(teacher.pool) :]
+        scale = find_scale(head(pool), predict_confidence(teacher))
+        for weight in head.linear.parameters():
             weight.mul_(scale)
+        head.early_exit = fit_early_exit(student.network, head, pool)
 
 
 def predict_confidence(teacher: Teacher) -> float:

@@ -11,37 +11,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fewlabel.augment import take_rows
 from fewlabel.data.images import Entry, Label
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.data.reader import ImageSet
 from fewlabel.engine.checkpoint import Checkpointer
 from fewlabel.errors import FewlabelError
 from fewlabel.inference.estimate import Estimate
+from fewlabel.inference.head import Head
 from fewlabel.inference.parts import Outputs, apply_in_parts, join_parts
 from fewlabel.inference.runtime import compute_features
 from fewlabel.inference.thresholds import Thresholds, choose_classes, index_thresholds
 from fewlabel.models.ensemble import Ensemble
 from fewlabel.progress import Reporter, ShowProgress
-
-
-class Head(nn.Sequential):
-    """A linear classifier on normalised features."""
-
-    def __init__(self, width: int, classes: int, dropout: float = 0.0) -> None:
-        super().__init__()
-        self.norm = nn.BatchNorm1d(width, affine=False)
-        self.dropout = nn.Dropout(dropout)
-        self.linear = nn.Linear(width, classes)
-
-    @torch.no_grad()
-    def load_linear(self, weight: Tensor, bias: Tensor, features: Tensor) -> None:
-        """Compute this linear function of the features, normalising by those of a sample."""
-        variance, mean = torch.var_mean(features, dim=0, correction=0)
-        self.linear.weight.copy_(weight * (variance + self.norm.eps).sqrt())
-        self.linear.bias.copy_(bias + weight @ mean.to(weight.dtype))
-        self.norm.running_var, self.norm.running_mean = (
-            each.to(self.linear.weight.device) for each in (variance, mean)
-        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -160,12 +142,22 @@ class Model:
                     yield Prediction(entry.name, self.classes[place], confidence, None, row)
 
     def _compute_features(
-        self, device: torch.device, images: ImageSet, show: ShowProgress
+        self, device: torch.device, images: ImageSet, show: ShowProgress, head: Head | None = None
     ) -> Tensor:
-        pixels, branches = torch.from_numpy(images.pixels).to(device), self.network.branches
-        return torch.cat(
-            [compute_features(b, pixels, self.preprocessing, show) for b in branches], 1
-        )
+        """Compute the features. Slow ones stay 0 for the images that `head` answers early."""
+        pixels = torch.from_numpy(images.pixels).to(device)
+        features = torch.zeros(len(pixels), self.network.width)
+        widths = [branch.network.width for branch in self.network.branches]
+        blocks = zip(self.network.branches, features.split(widths, dim=1), strict=True)
+        for branch, block in sorted(blocks, key=lambda pair: pair[0].is_slow):
+            if branch.is_slow and head and (rule := head.early_exit):
+                with torch.no_grad():
+                    unsure = ~rule.is_sure(head.score_quickly(features, rule))
+                chosen = take_rows(pixels, np.flatnonzero(unsure))
+                block[unsure] = compute_features(branch, chosen, self.preprocessing, show)
+            else:
+                block.copy_(compute_features(branch, pixels, self.preprocessing, show))
+        return features
 
     def _classify_in_parts(
         self,
@@ -175,8 +167,8 @@ class Model:
         checkpointer: Checkpointer | None = None,
     ) -> Iterator[Outputs]:
         def classify(images: ImageSet, show: ShowProgress) -> Tensor:
-            features = self._compute_features(device, images, show)
+            features = self._compute_features(device, images, show, head)
             return torch.from_numpy(self.classify_features(features.numpy()))
 
-        self.require_head()
+        head = self.require_head().cpu().eval()
         return apply_in_parts(classify, self.preprocessing, entries, reporter, checkpointer)

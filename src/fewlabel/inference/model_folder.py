@@ -14,8 +14,9 @@ from fewlabel import __version__
 from fewlabel.config import Options
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.errors import FewlabelError
+from fewlabel.inference.head import EarlyExit, Head
 from fewlabel.inference.migrations import migrate
-from fewlabel.inference.model import Head, Model, Seen
+from fewlabel.inference.model import Model, Seen
 from fewlabel.models.ensemble import Branch, Ensemble
 from fewlabel.outputs import Manifest, OutputFolder, compute_checksum
 
@@ -135,6 +136,8 @@ def _read(folder: Path, description: dict[str, Any]) -> Model:
         source, bands = preprocessing.size, preprocessing.bands
         network = Ensemble(Branch.build(layout, source=source, bands=bands) for layout in layouts)
         head = Head(network.width, len(classes)) if classes else None
+    if head and "head.early_exit.margin" in tensors:
+        head.early_exit = EarlyExit(network.width)
     model = Model(
         preprocessing=preprocessing,
         network=network,

@@ -14,7 +14,7 @@ from fewlabel.data.images import Entry, sort_classes
 from fewlabel.data.reader import describe_failures
 from fewlabel.data.tables import format_paths, write_table
 from fewlabel.errors import FewlabelError, format_count
-from fewlabel.fit.calibration import compute_margins
+from fewlabel.inference.head import compute_margins
 from fewlabel.inference.model import Model
 from fewlabel.labeling.coverage import draw_candidates, select_covering
 from fewlabel.labeling.page import render_labelling_page

@@ -47,6 +47,11 @@ class Branch(nn.Sequential):
         self.resize = Resize(source, size, "bicubic" if sharp else "bilinear")
         self.network = network
 
+    @property
+    def is_slow(self) -> bool:
+        """Whether its network is a backbone, which takes many times as long as the others."""
+        return isinstance(self.network, Backbone)
+
     @classmethod
     def build(cls, description: Mapping[str, Any], *, source: int, bands: int) -> Self:
         """Build the branch that `describe` described, with untrained weights."""

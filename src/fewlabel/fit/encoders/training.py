@@ -10,7 +10,7 @@ from fewlabel.fit.calibration import TYPICAL_SCALE
 from fewlabel.fit.context import RunContext
 from fewlabel.fit.encoders.base import Encoder
 from fewlabel.fit.labels import Labels
-from fewlabel.inference.model import Head
+from fewlabel.inference.head import Head
 from fewlabel.objectives.disturb_label import DisturbLabelLoss
 from fewlabel.objectives.supervised import SupervisedObjective
 
