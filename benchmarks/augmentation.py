@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from harness import describe_machine, images, measure_call_rate, race
+from harness import describe_machine, format_spread, images, measure_call_rate, race
 
 from fewlabel.engine.hardware import keep_freed_memory
 
@@ -100,8 +100,8 @@ def main():
     results = race(contenders, arguments.rounds)
     print(f"{describe_machine()}, of which one thread is used")
     for column, size in enumerate(arguments.sizes):
-        rates = {name: values[column] for name, values in results.items()}
-        listed = ", ".join(f"{name} {rate:,.0f}" for name, rate in rates.items())
+        rates = {name: np.median(values[:, column]) for name, values in results.items()}
+        listed = ", ".join(f"{name} {format_spread(x[:, column])}" for name, x in results.items())
         ratio = rates.pop("fewlabel") / max(rates.values())
         print(f"{size} px, views/s: {listed}; ratio to the fastest peer: {ratio:.2f}")
 

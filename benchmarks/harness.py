@@ -1,8 +1,10 @@
-"""What the speed benchmarks share: images, models, a stopwatch, and a process for each turn."""
+"""What the benchmarks share: images, stopwatches, and a process for each turn."""
 
-import io
 import multiprocessing
+import os
 import platform
+import subprocess
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 
@@ -10,13 +12,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from fewlabel.data.preprocessing import Preprocessing
-from fewlabel.fit.encoders.scratch_settings import ScratchSettings
-from fewlabel.inference.head import Head
-from fewlabel.inference.model import Model
-from fewlabel.inference.model_folder import save_model
-from fewlabel.models.ensemble import Branch, Ensemble
-from fewlabel.models.network import Network
+from fewlabel.data.tables import write_table
 
 
 def images(count, size):
@@ -25,38 +21,19 @@ def images(count, size):
     return np.stack([Image.fromarray(x).resize((size, size), Image.BICUBIC) for x in coarse])
 
 
-def write_folder(parent, count, shape, classes, suffix):
-    """Class folders of images with grain, which makes their files about as large as photos are."""
-    folder = parent / f"{count}-{shape[0]}-{classes}-{suffix}"
-    if folder.exists():
-        return folder
-    files, rng = [], np.random.default_rng(0)
-    for smooth in images(min(count // 50, 200), 32):
-        enlarged = np.asarray(Image.fromarray(smooth).resize(shape, Image.BICUBIC))
-        grain = rng.integers(-6, 7, (*shape[::-1], 1), np.int16)
-        files.append(io.BytesIO())
-        image = Image.fromarray((enlarged + grain).clip(0, 255).astype(np.uint8))
-        image.save(files[-1], Image.registered_extensions()[f".{suffix}"], quality=90)
-    for index in range(count):
-        file = folder / f"class {index % classes}" / f"{index}.{suffix}"
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(files[index % len(files)].getvalue())
-    time.sleep(2)  # a file that has only just changed is not cached
-    return folder
+def write_paths(table, files):
+    write_table(table, ("path",), ([str(file)] for file in files))
+    return table
 
 
-def save_untrained_classifier(folder, size, classes):
-    """Save a model with the from-scratch network, whose speed does not depend on its weights."""
-    network = Network(ScratchSettings(size=size).choose_network(None, []), bands=3, size=size)
-    network.measure_inputs(torch.rand(8, 3, size, size))
-    model = Model(
-        preprocessing=Preprocessing(size=size, bands=3),
-        network=Ensemble([Branch("scratch", network, source=size, size=size)]),
-        head=Head(network.width, classes),
-        classes=[f"class {index}" for index in range(classes)],
-    )
-    save_model(model, folder)
-    return folder
+def run_command(*arguments, **environment):
+    """Run Python with these arguments, and return its seconds and its peak memory in GB."""
+    started = time.monotonic()
+    process = subprocess.Popen([sys.executable, *map(str, arguments)], env=os.environ | environment)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"This failed: {process.args}")
+    return time.monotonic() - started, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
 
 
 def measure_call_rate(step, seconds):
@@ -72,13 +49,19 @@ def measure_call_rate(step, seconds):
 
 
 def race(contenders, rounds):
-    """Each contender's median result. They take turns, so that a busy spell hits them all."""
+    """Each contender's result in each round. They take turns, so that a busy spell hits them all."""
     results = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 results[name].append(process.submit(contender).result())
-    return {name: np.median(values, axis=0) for name, values in results.items()}
+    return {name: np.array(values) for name, values in results.items()}
+
+
+def format_spread(values):
+    """Format the median, and the range of the rounds."""
+    low, median, high = (f"{x:,.{int(x < 100)}f}" for x in np.quantile(values, [0, 0.5, 1]))
+    return f"{median} ({low} to {high})" if len(values) > 1 else median
 
 
 def describe_machine():

@@ -10,10 +10,7 @@ table. Options that this script does not know, such as --minutes 1, go to `fewla
 
 import argparse
 import json
-import os
 import random
-import subprocess
-import sys
 import tempfile
 import time
 from collections import defaultdict
@@ -21,7 +18,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+import script
+from harness import run_command, write_paths
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
 
@@ -29,7 +27,6 @@ import fewlabel
 from fewlabel.data.tables import write_table
 
 POOL, TEST_IMAGES = 2000, 600
-SCRIPT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 _TEST_FEATURES = {}  # the script's, which are the same in every draw
 
 
@@ -65,24 +62,12 @@ def list_classes(files):
 
 
 def run_script(task):
-    """Do what a competent user would: logistic regression on a frozen backbone's class token."""
-    import timm
-    import torch
-
-    started = time.monotonic()
-    network = timm.create_model(SCRIPT_BACKBONE, pretrained=True, img_size=224).eval()
-    mean, std = (torch.tensor(network.pretrained_cfg[key]) for key in ("mean", "std"))
-
-    @torch.inference_mode()
-    def embed(files):
-        images = [Image.open(f).convert("RGB").resize((224, 224), Image.BICUBIC) for f in files]
-        batches = torch.from_numpy(np.stack(images)).split(8)
-        return torch.cat([network(((x / 255 - mean) / std).permute(0, 3, 1, 2)) for x in batches])
-
-    probe = LogisticRegression(max_iter=1000).fit(embed(task.labeled), list_classes(task.labeled))
+    started, network = time.monotonic(), script.load_network()
+    features = script.embed(network, task.labeled)
+    probe = LogisticRegression(max_iter=1000).fit(features, list_classes(task.labeled))
     seconds = time.monotonic() - started
     if (key := tuple(task.test)) not in _TEST_FEATURES:
-        _TEST_FEATURES[key] = embed(task.test)
+        _TEST_FEATURES[key] = script.embed(network, task.test)
     return probe.predict(_TEST_FEATURES[key]), {"seconds": seconds}
 
 
@@ -91,20 +76,11 @@ def run_fewlabel(task, options, keep):
     with tempfile.TemporaryDirectory() as name:
         labeled, pool, model = (Path(name, file) for file in ("labeled.csv", "pool.csv", "model"))
         write_table(labeled, ("path", "label"), ([str(f), f.parent.name] for f in task.labeled))
-        write_table(pool, ("path",), ([str(file)] for file in task.pool))
-        command = ["-m", "fewlabel", "fit", labeled, "--unlabeled", pool, "--out", model, *options]
-        started = time.monotonic()
-        process = subprocess.Popen(
-            [sys.executable, *command], env=os.environ | {"FEWLABEL_CACHE": name}
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.monotonic() - started
-        if status:
-            sys.exit("fit failed")
+        command = ["fit", labeled, "--unlabeled", write_paths(pool, task.pool), "--out", model]
+        seconds, gigabytes = run_command("-m", "fewlabel", *command, *options, FEWLABEL_CACHE=name)
         classifier = fewlabel.load(model).set_params(verbose=False)
     if keep:
         classifier.save(keep, overwrite=True)
-    gigabytes = usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
     facts = {"seconds": seconds, "gigabytes": gigabytes, "estimate": vars(classifier.estimate_)}
     return classifier.predict(task.test), facts
 

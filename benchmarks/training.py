@@ -1,4 +1,8 @@
-"""Training 64c5-64c5-128f on surrogate classes, on the CPU: fewlabel and the usual script."""
+"""Training 64c5-64c5-128f on surrogate classes, on the CPU: fewlabel and a tuned script.
+
+The script has bfloat16 where that is native, channels last, and each of several numbers of workers,
+with and without torch.compile. The fastest of those is the peer.
+"""
 
 import argparse
 import itertools
@@ -8,7 +12,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from harness import describe_machine, images, measure_call_rate, race
+from harness import describe_machine, format_spread, images, measure_call_rate, race
 from PIL import Image
 from torch import nn
 from torch.nn import functional
@@ -52,19 +56,23 @@ class Patches(torch.utils.data.Dataset):
         return self.transform(self.patches[index % CLASSES]), index % CLASSES
 
 
-def usual_script(workers, seconds, device="cpu"):
+def usual_script(workers, compiled, seconds):
+    keep_freed_memory()
     network = nn.Sequential(
-        *(nn.Conv2d(3, 64, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
-        *(nn.Conv2d(64, 64, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
+        *(nn.Conv2d(3, 64, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),
+        *(nn.Conv2d(64, 64, 5, padding=2), nn.MaxPool2d(2), nn.ReLU()),
         *(nn.Flatten(), nn.Linear(4096, 128), nn.ReLU(), nn.Dropout(), nn.Linear(128, CLASSES)),
-    ).to(device)
-    optimiser = torch.optim.SGD(network.parameters(), 0.01, momentum=0.9, weight_decay=5e-4)
+    ).to(memory_format=torch.channels_last)
+    optimiser = torch.optim.SGD(network.parameters(), 0.01, 0.9, weight_decay=5e-4, fused=True)
     batches = iter(torch.utils.data.DataLoader(Patches(), BATCH, True, num_workers=workers))
+    hardware, network = Hardware.choose("cpu"), torch.compile(network, disable=not compiled)
 
     def step():
-        views, classes = (each.to(device) for each in next(batches))
+        views, classes = next(batches)
         optimiser.zero_grad()
-        functional.cross_entropy(network(views), classes).backward()
+        with hardware.autocast():
+            scores = network(views.contiguous(memory_format=torch.channels_last))
+        functional.cross_entropy(scores.float(), classes).backward()
         optimiser.step()
 
     return BATCH * measure_call_rate(step, seconds)
@@ -119,18 +127,21 @@ def main():
     arguments = parser.parse_args()
 
     scripts = {
-        f"usual script, {workers} workers": partial(usual_script, workers, arguments.seconds)
-        for workers in sorted({0, 1, 2, os.cpu_count() // 2})
+        f"script, {workers} workers{', compiled' * compiled}": partial(
+            usual_script, workers, compiled, arguments.seconds
+        )
+        for workers in sorted({0, os.cpu_count() // 2})
+        for compiled in (False, True)
     }
     others = {"fewlabel": partial(fewlabel, arguments.seconds), "ceiling": best_convolution}
     results = race(scripts | others, arguments.rounds)
-    (training, drawing), ceiling = results["fewlabel"], results["ceiling"]
+    (training, drawing), ceiling = (np.median(results[name], axis=0) for name in others)
 
     print(f"{describe_machine()}; fewlabel on {Hardware.choose('cpu')}")
     for name in scripts:
-        print(f"{name}: {results[name]:,.0f} images/s")
-    print(f"fewlabel: {training:,.0f} images/s")
-    print(f"ratio to the best usual script: {training / max(results[n] for n in scripts):.2f}")
+        print(f"{name}: {format_spread(results[name])} images/s")
+    print(f"fewlabel: {format_spread(results['fewlabel'][:, 0])} images/s")
+    print(f"ratio to the best script: {training / max(np.median(results[n]) for n in scripts):.2f}")
     print(f"augmentation's share of a step: {training / drawing:.1%}")
     share = training * FLOP_AN_IMAGE / ceiling
     print(f"share of the best convolution rate ({ceiling / 1e9:,.0f} GFLOP/s): {share:.0%}")
