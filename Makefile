@@ -8,7 +8,7 @@ demo: install
 	$(BIN)/fewlabel demo
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 8
 
 lint: install
 	$(BIN)/ruff check .

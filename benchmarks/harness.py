@@ -49,7 +49,7 @@ def measure_call_rate(step, seconds):
 
 
 def race(contenders, rounds):
-    """Each contender's result in each round. They take turns, so that a busy spell hits them all."""
+    """Give each contender's result in each round. They take turns, to share any busy spell."""
     results = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():

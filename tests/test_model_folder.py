@@ -105,6 +105,19 @@ def fixed_images():
     return np.stack([y % 8 * 25, x % 8 * 25, x + y + 100])[..., None].repeat(3, 3).astype(np.uint8)
 
 
+def test_a_model_of_format_3_opens_whole(monkeypatch):
+    """It has all three encoders, and the last of these images takes its early exit."""
+    monkeypatch.setattr("fewlabel.inference.runtime.has_native_bfloat16", lambda device: False)
+    model = fewlabel.load(Path(__file__).with_name("format-3"))
+    expected = [
+        [0.0, -22.326, -28.031],
+        [0.0, -22.704, -23.555],
+        [-7.891, -7.715, -0.001],
+    ]
+    np.testing.assert_allclose(np.log(model.predict_proba(fixed_images())), expected, atol=0.01)
+    assert (model.estimate_.images, len(model.model_.seen.labeled)) == (24, 24)
+
+
 def test_a_model_of_format_2_opens_whole():
     model = fewlabel.load(Path(__file__).with_name("format-2"))
     expected = [
