@@ -69,3 +69,16 @@ def test_other_images_cannot_be_resumed_and_start_again_without_the_option(
     assert "began with other images" in run(*command, "--resume")[0]
     assert run(*command)[0] == 0
     assert computed[3:] == [4, 4, 3]
+
+
+def test_a_changed_second_channel_is_computed_again(run, model, folder, computed):
+    channels = folder.with_name("channels")
+    for index, image in enumerate(IMAGES):
+        for band in range(3):
+            write_image(channels / f"{index}_w{band}.png", image[..., band])
+    out = folder.with_name("out.csv")
+    command = ["predict", model, channels, "--channel-pattern", "_w(.)", "--out", out]
+    assert run(*command)[0]
+    (channels / "0_w1.png").write_bytes(b"")
+    assert run(*command, "--resume")[0] == 0
+    assert computed[3:] == [3, 4]

@@ -1,5 +1,6 @@
 """The backbone's precision, cache and early exit, and the small model of --prefer speed."""
 
+import time
 from types import SimpleNamespace
 
 import numpy as np
@@ -159,3 +160,28 @@ def test_prefer_speed_adds_a_small_network_to_a_backbone_alone(tmp_path):
     fewlabel.Embedder(init=tmp_path / "net", **options).fit(PIXELS.numpy()).save(tmp_path / "first")
     model = fewlabel.Classifier(init=tmp_path / "first", prefer="speed", **options).fit(*stripes(3))
     assert model.model_.settings["weights"] == {"scratch": 1}
+
+
+@pytest.mark.usefixtures("tiny_default_backbone")
+def test_cached_features_do_not_hide_that_the_larger_size_takes_too_long(monkeypatch):
+    clock, forward = [0.0], Backbone.forward
+
+    def take_a_second_each(network, images):
+        clock[0] += len(images)
+        return forward(network, images)
+
+    monkeypatch.setattr(stacking, "_LEAST_GAIN", -np.inf)
+    monkeypatch.setattr(Backbone, "forward", take_a_second_each)
+    now = SimpleNamespace(monotonic=lambda: clock[0] + start)
+    monkeypatch.setattr("fewlabel.fit.encoders.backbone.time", now)
+    for _ in range(2):
+        clock[0], start = 0.0, time.monotonic() - 20
+        model = fewlabel.Classifier(minutes=0.02, verbose=False).fit(PIXELS.numpy(), [0, 1, 2] * 3)
+        assert model.model_.network.get_branch("backbone").size == 112
+
+
+def test_a_starting_model_keeps_its_network_within_the_size_limit(tmp_path):
+    options, data = {"size": 160, "steps": 1, "verbose": False}, stripes(2)
+    fewlabel.Embedder(init="none", method="contrast", **options).fit(data[0]).save(tmp_path / "m")
+    model = fewlabel.Classifier(init=tmp_path / "m", **options).fit(*data)
+    assert model.model_.network.get_branch("scratch").size == 128

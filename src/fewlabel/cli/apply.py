@@ -146,11 +146,14 @@ def embed(
     from fewlabel.cli.jobs import open_job
     from fewlabel.data.reader import describe_failures
     from fewlabel.data.tables import format_paths
+    from fewlabel.inference.parts import join_parts
 
     with open_job(model, images, out, options, reporter) as job:
-        outputs = job.model.embed(job.entries, job.device, job.reporter, job.checkpointer)
+        parts = job.model.embed_in_parts(job.entries, job.device, job.reporter, job.checkpointer)
         if not job.output:
+            deque(parts, maxlen=0)  # computes this process's share
             return
+        outputs = join_parts(parts, len(job.entries))
         paths = format_paths(out, (entry.name for entry in outputs.entries))
         with job.output.write() as draft, draft.open("wb") as file:
             np.savez(file, paths=paths, embeddings=outputs.values)

@@ -55,7 +55,7 @@ def fit(run: RunContext, encoders: list[Encoder]) -> Trained:
     student = train_student(run, final, teacher.pool_logits, labels, probed)
 
     # 5. Calibrate, and estimate the accuracy.
-    calibrate(student, final)
+    calibrate(student, teacher, final)
     estimate = announce_estimate(final, labels, run.trainer.reporter)
 
     settings = _summarise(run, final.shares) | {

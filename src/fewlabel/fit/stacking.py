@@ -21,6 +21,7 @@ POOL_STAGE = "Features of the pool"
 _MOST_LABELS = 6000  # for the probes, whose time grows with the square of their labels
 _LABELS_A_MINUTE = 1000  # under --minutes; a backbone embeds these in a third of it
 _LEAST_POOL = 50  # fewer images have no useful neighbours
+_MOST_STEP = 128  # images of the pool, between looks at the clock
 # An encoder is dropped unless the held-out loss is this much higher without it, in nats.
 _LEAST_GAIN = 0.003
 
@@ -145,7 +146,8 @@ def _choose_pool(run: RunContext, encoders: Sequence[Encoder], probes: Sequence[
     deadline = run.plan.allot(POOL_STAGE).deadline
     done = len(pool) if deadline is None else 0
     while deadline and done < len(pool):
-        started, step = time.monotonic(), max(_LEAST_POOL, done // 4)
+        # Small steps, since one that came from the cache says nothing of the next one's time.
+        started, step = time.monotonic(), int(np.clip(done // 4, _LEAST_POOL, _MOST_STEP))
         for probe in probes:
             probe.score(pool[done : done + step])
         done += step

@@ -24,14 +24,17 @@ _STUDENT_GAIN = 0.1  # a student makes about this share fewer mistakes than its 
 
 
 @torch.no_grad()
-def calibrate(student: Student, teacher: Teacher) -> None:
+def calibrate(student: Student, teacher: Teacher, final: Teacher) -> None:
     """Scale the head's logits, so that its mean confidence on the pool is its expected accuracy.
 
-    Then fit its early exit. With no pool, the head keeps the scale that stacking gave it.
+    That lies between those of its `teacher` and of its own encoders, `final`, before they were
+    taught. Then fit its early exit. With no pool, the head keeps the scale that stacking gave it.
     """
     if len(teacher.pool):
         head, pool = student.head, student.features[-len(teacher.pool) :]
-        scale = find_scale(head(pool), predict_confidence(teacher))
+        scale = find_scale(
+            head(pool), (predict_confidence(teacher) + predict_confidence(final)) / 2
+        )
         for weight in head.linear.parameters():
             weight.mul_(scale)
         head.early_exit = fit_early_exit(student.network, head, pool)

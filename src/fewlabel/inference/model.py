@@ -86,17 +86,20 @@ class Model:
             weight.data = weight.data[rows]
         return replace(self, head=head, classes=classes)
 
-    def embed(
+    def embed(self, entries: Sequence[Entry], device: torch.device, reporter: Reporter) -> Outputs:
+        """Read the images, and compute their features."""
+        return join_parts(self.embed_in_parts(entries, device, reporter), len(entries))
+
+    def embed_in_parts(
         self,
         entries: Sequence[Entry],
         device: torch.device,
         reporter: Reporter,
         checkpointer: Checkpointer | None = None,
-    ) -> Outputs:
-        """Read the images, and compute their features."""
+    ) -> Iterator[Outputs]:
+        """Yield the images' features, reading a part at a time."""
         compute = partial(self._compute_features, device)
-        parts = apply_in_parts(compute, self.preprocessing, entries, reporter, checkpointer)
-        return join_parts(parts, len(entries))
+        return apply_in_parts(compute, self.preprocessing, entries, reporter, checkpointer)
 
     def predict_probabilities(
         self, entries: Sequence[Entry], device: torch.device, reporter: Reporter

@@ -11,8 +11,9 @@ import numpy as np
 import safetensors.numpy
 from torch import Tensor
 
+from fewlabel.data.channels import Channels
 from fewlabel.data.decoded import allocate_array
-from fewlabel.data.images import Entry, hash_bytes
+from fewlabel.data.images import Entry, Source, hash_bytes
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.data.reader import (
     Failures,
@@ -84,12 +85,13 @@ def apply_in_parts(
         sent = [*map(safetensors.numpy.load, group.gather_bytes(safetensors.numpy.save(arrays)))]
         return {name: np.concatenate([each[name] for each in sent]) for name in arrays}
 
+    # Before any is read, or a file that changes meanwhile would be saved under its new name.
+    names = {part: _name_part(entries, part) for part in parts if checkpointer and len(parts) > 1}
     shares = [group.split_range(part) for part in parts]
     with reporter.bar("Images") as show, PartReader(entries, preprocessing, shares) as reader:
         for part in parts:
-            if checkpointer and len(parts) > 1:
-                name = f"{part} {[_fingerprint(entries[row]) for row in part]}"
-                arrays = checkpointer.compute_once(name, partial(compute_part, part))
+            if checkpointer and names:
+                arrays = checkpointer.compute_once(names[part], partial(compute_part, part))
             else:
                 arrays = compute_part(part)
             outputs = _unpack(arrays, entries, part)
@@ -125,11 +127,19 @@ def _unpack(arrays: Arrays, entries: Sequence[Entry], part: range) -> Outputs:
     return Outputs(values, usable, arrays["hashes"], failures)
 
 
-def _fingerprint(entry: Entry) -> object:
-    """Identify an image without decoding it, so that one that has changed is computed again."""
-    if isinstance(entry.source, bytes | np.ndarray):
-        return hash_bytes(bytes(entry.source))
+def _name_part(entries: Sequence[Entry], part: range) -> str:
+    """Name a part by its rows and their images, so that a changed one is computed again."""
+    fingerprints = [_fingerprint(entries[row].source, entries[row].name) for row in part]
+    return f"{part} {hash_bytes(repr(fingerprints).encode())}"
+
+
+def _fingerprint(source: Source, name: str) -> object:
+    """Identify an image without decoding it."""
+    if isinstance(source, Channels):
+        return source.fault, [_fingerprint(each, name) for each in source.sources]
+    if isinstance(source, bytes | np.ndarray):
+        return hash_bytes(bytes(source))
     with suppress(OSError):
-        about = os.stat(entry.source if isinstance(entry.source, str) else entry.name)
+        about = os.stat(source if isinstance(source, str) else name)
         return about.st_size, about.st_mtime_ns, about.st_ctime_ns
     return None

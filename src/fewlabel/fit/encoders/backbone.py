@@ -23,6 +23,7 @@ from fewlabel.fit.encoders import pretrained
 from fewlabel.fit.encoders.augmentation_search import AugmentationPolicy
 from fewlabel.fit.encoders.base import Encoder, EncoderSettings, Request
 from fewlabel.fit.labels import Labels
+from fewlabel.inference.runtime import compute_outputs
 from fewlabel.models.backbone import Backbone
 from fewlabel.models.ensemble import Branch
 from fewlabel.objectives.contrastive import ContrastiveObjective
@@ -148,21 +149,29 @@ class BackboneEncoder(Encoder):
         settings, trainer = self.settings, run.trainer
         deadline = run.plan.allot(_FEATURES).deadline
         self._load(run, settings.smaller_size or settings.size)
-        if not settings.smaller_size:
+        if not (smaller := settings.smaller_size):
             return
-        started = time.monotonic()
         easy = trainer.process_group.broadcast(self._measure_loss(run, labels) < settings.easy_loss)
 
         def check_time() -> Tensor:
             if deadline is None:
                 pixels = len(labels) * _count_pixels(run, settings.size)
                 return torch.tensor(pixels <= settings.pixel_budget)
-            seconds = (time.monotonic() - started) * (settings.size / self.settings.size) ** 2
+            seconds = len(labels) * self._time_one_image(run) * (settings.size / smaller) ** 2
             return torch.tensor(time.monotonic() + seconds < deadline)
 
         if not easy and trainer.compute_once("Time for the backbone", check_time):
             self._load(run, settings.size)
         trainer.reporter.say(f"The backbone sees the images at {self.settings.size} px.")
+
+    def _time_one_image(self, run: RunContext) -> float:
+        """Time the network on a few images, since the labels' features may have been cached."""
+        pixels, preprocessing = run.views.pixels[:16], run.views.preprocessing
+        branch = self.build_branch(preprocessing.size).to(pixels.device)
+        started = time.monotonic()
+        with run.trainer.hardware.autocast():
+            compute_outputs(branch, pixels, preprocessing)
+        return (time.monotonic() - started) / len(pixels)
 
     def _measure_loss(self, run: RunContext, labels: Labels) -> float:
         scores = torch.stack([probe.held_out for probe in self.fit_probes(run, labels)], dim=2)

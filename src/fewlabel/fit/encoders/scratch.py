@@ -22,7 +22,7 @@ from fewlabel.fit.budget_plan import Stage
 from fewlabel.fit.context import RunContext
 from fewlabel.fit.encoders.augmentation_search import AugmentationPolicy, search_augmentations
 from fewlabel.fit.encoders.base import Encoder, Probe, Request
-from fewlabel.fit.encoders.scratch_settings import ScratchSettings
+from fewlabel.fit.encoders.scratch_settings import MOST_SIZE, ScratchSettings
 from fewlabel.fit.encoders.training import build_supervised_objective, train_stage
 from fewlabel.fit.labels import Labels
 from fewlabel.models.ensemble import Branch, Resize
@@ -56,7 +56,8 @@ class ScratchEncoder(Encoder):
 
     @classmethod
     def restore(cls, branch: Branch, request: Request) -> Self:
-        return cls(ScratchSettings(size=request.options.size or branch.size), branch.network)
+        size = min(request.options.size or branch.size, max(branch.size, MOST_SIZE))
+        return cls(ScratchSettings(size=size), branch.network)
 
     def plan_stages(self, run: RunContext, labels: Labels | None) -> dict[str, Stage]:
         settings, stages = self.settings, {}

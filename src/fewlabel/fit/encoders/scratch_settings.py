@@ -17,6 +17,8 @@ from fewlabel.inference.estimate import has_enough_labels
 from fewlabel.models.symmetry import Symmetry
 from fewlabel.objectives.surrogate import SEED_WINDOWS
 
+MOST_SIZE = 128  # beyond it a step takes seconds, and the other encoders see the detail for less
+
 
 @dataclass(frozen=True, kw_only=True)
 class ScratchSettings(EncoderSettings):
@@ -48,8 +50,7 @@ class ScratchSettings(EncoderSettings):
     def choose_size(side: int, options: Options) -> int:
         """Choose the side at which the network sees images that are typically `side` pixels."""
         if options.size:
-            # Beyond 128 px a step takes seconds, and the other encoders see the detail for less.
-            return options.size if options.network else min(options.size, 128)
+            return options.size if options.network else min(options.size, MOST_SIZE)
         # Small images are enlarged, since the network quarters the side before its second layer.
         return int(np.clip(round(1.5 * side), 16, 64))
 
