@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -81,10 +82,12 @@ def page():
     events = []
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=browser).new_page()
-        page.on("request", lambda request: events.append(request.url.split(":")[0]))
+        page.on(
+            "request", lambda request: events.append(re.match(r"\w+(://[^:/]+)?", request.url)[0])
+        )
         page.on("pageerror", lambda error: events.append(str(error)))
         yield page
-    assert set(events) <= {"file", "data", "blob"}
+    assert set(events) <= {"file", "data", "blob", "http://127.0.0.1"}
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 from PIL import Image
+from scipy.ndimage import gaussian_filter
 
 CLASSES = ("across", "down", "plain")
 
@@ -87,3 +88,14 @@ def gratings(each, seed):
             phase = rng.uniform(0, 2 * np.pi)
             image[..., band] += rng.uniform(20, 60) * np.sin(axes[axis] * np.pi / 3 + phase)
     return images.clip(0, 255).astype(np.uint8), labels
+
+
+def make_scenes(count, seed=0):
+    """Images with detail at two scales, as photos have."""
+    fine, coarse = np.random.default_rng(seed).normal(size=(2, count, 72, 72, 3))
+    fine = gaussian_filter(fine, (0, 1.5, 1.5, 1))
+    return (128 + 200 * fine + 500 * gaussian_filter(coarse, (0, 6, 6, 0))).clip(0, 255)
+
+
+def cut(scene, top=4, left=4):
+    return scene[top : top + 64, left : left + 64].astype(np.uint8)

@@ -12,7 +12,7 @@ from samples import noise, write_image
 
 from fewlabel import FewlabelError
 from fewlabel.data import formats
-from fewlabel.data.decode import decode, measure_longer_side
+from fewlabel.data.decode import decode, measure_shape
 
 RGB = noise(20, 20, 3)
 SMOOTH = np.asarray(Image.fromarray(noise(3, 3, 3)).resize((40, 40), Image.Resampling.BILINEAR))
@@ -129,7 +129,7 @@ def test_a_large_jpeg_is_decoded_at_reduced_size_to_the_same_picture(tmp_path, d
     from_a_dataset = pixels(lambda: str(tmp_path / "a.jpg"), 32)
     assert decoded_sides[-1] == 200
     assert np.array_equal(from_a_dataset, pixels(tmp_path / "a.jpg", 32))
-    assert measure_longer_side(str(tmp_path / "a.jpg"), None) == 1600
+    assert max(measure_shape(str(tmp_path / "a.jpg"), None)) == 1600
 
 
 @pytest.mark.parametrize("shape", [(20, 20), (20, 20, 3), (3, 9), (9, 3, 3), (4, 7, 3)])

@@ -1,30 +1,28 @@
 import numpy as np
 import pytest
-import torch
-from samples import noise, stripes
+from samples import cut, make_scenes, noise, stripes
 from scipy.stats import binomtest
 
 import fewlabel
-from fewlabel.fit import near_copies
 from fewlabel.fit.labels import Labels
-from fewlabel.fit.stacking import Teacher
-from fewlabel.fit.validation import estimate_accuracy
 from fewlabel.inference.estimate import Estimate, compute_wilson_interval, weigh_against_selection
+from fewlabel.models import near_copies
 
 
 @pytest.mark.parametrize(("right", "count"), [(0, 10), (7, 10), (220, 250), (50, 50)])
 def test_wilsons_interval_against_scipy(right, count):
-    expected = binomtest(right, count).proportion_ci(0.9, "wilson")
+    expected = binomtest(right, count).proportion_ci(0.95, "wilson")
     assert compute_wilson_interval(right / count, count) == pytest.approx(expected, abs=1e-3)
 
 
-def test_the_interval_is_at_most_half_again_as_wide_as_wilsons():
+def test_the_estimate_is_balanced_with_wilsons_interval():
     rows = np.arange(200)
     estimate = Estimate.from_predictions(rows < 150, rows // 100, rows, np.ones(200))
-    low, high = compute_wilson_interval(0.75, 200)
-    assert (estimate.accuracy, estimate.balanced_accuracy) == (0.75, 0.75)
-    assert estimate.low == pytest.approx(low)
-    assert high < estimate.high <= low + 1.5 * (high - low)
+    assert (estimate.accuracy, estimate.level) == pytest.approx((0.75, 0.95))
+    assert (estimate.low, estimate.high) == pytest.approx(compute_wilson_interval(0.75, 200))
+    always_common = Estimate.from_predictions(rows < 190, rows // 190, rows, np.ones(200))
+    assert always_common.accuracy == pytest.approx(0.5)
+    assert "balanced accuracy 50.0%, with a 95% interval" in str(always_common)
 
 
 def test_images_that_err_together_count_as_their_group():
@@ -99,10 +97,39 @@ def test_a_class_in_one_group_is_named_and_not_counted_as_wrong(capsys):
     assert "leaves out 'across'" in capsys.readouterr().err
 
 
-def test_a_sample_of_the_labels_is_weighted_to_the_shares_of_all():
-    rows = np.arange(20)
-    always_first = torch.tensor([[1.0, 0.0]] * 20)
-    teacher = Teacher(
-        Labels([0, 1], rows, rows % 2, rows), always_first, rows[:0], always_first[:0], {}
-    )
-    assert estimate_accuracy(teacher, np.array([900, 100])).accuracy == pytest.approx(0.9)
+def test_near_copies_of_what_the_starting_model_has_learned_are_not_scored(tmp_path):
+    scenes, labels = make_scenes(40), np.arange(40) % 2
+    options = {"steps": 2, "size": 32, "verbose": False}
+    first = fewlabel.Classifier(init="none", **options).fit([*map(cut, scenes[:20])], labels[:20])
+    first.save(tmp_path / "first")
+    moved = [cut(scene, 2, 7)[:, ::-1] for scene in scenes]
+    again = fewlabel.Classifier(init=tmp_path / "first", **options).fit(moved, labels)
+    assert again.estimate_.images == 20
+
+
+def test_pseudo_labels_do_not_leak_a_held_out_label():
+    """Each label is random, and its image has near twins in the pool, which take its label."""
+    scenes, labels = make_scenes(40), np.random.default_rng(0).permutation(40) % 2
+    pool = [cut(scene, top, 4) for scene in scenes for top in (3, 5, 6)]
+    model = fewlabel.Classifier(init="none", steps=12, size=32, verbose=False)
+    assert model.fit([*map(cut, scenes)], labels, pool).score(pool, labels.repeat(3)) > 0.8
+    assert model.estimate_.low < 0.5
+
+
+def test_many_classes_are_all_estimated():
+    colours = np.random.default_rng(0).integers(20, 230, (120, 1, 1, 3))
+    labels = np.arange(120).repeat(13)
+    images = [
+        (colours[labels] + noise(1560, 8, 8, 3, high=20, seed=s)).astype("u1") for s in (0, 1)
+    ]
+    model = fewlabel.Classifier(init="none", steps=4, verbose=False).fit(images[0], labels)
+    assert model.model_.confusion.sum(axis=1).min() >= 7
+    assert model.estimate_.accuracy == pytest.approx(model.score(images[1], labels), abs=0.05)
+
+
+def test_labels_that_were_confirmed_in_bulk_are_learned_but_not_scored(data, tmp_path):
+    files = sorted((data / "train").glob("*/*.png"))
+    rows = [f"{f},{f.parent.name},{'in bulk' * (at % 4 == 0)}" for at, f in enumerate(files)]
+    (tmp_path / "labels.csv").write_text("\n".join(["path,label,how_labeled", *rows]))
+    model = fewlabel.Classifier(init="none", steps=2, verbose=False).fit(tmp_path / "labels.csv")
+    assert (model.estimate_.images, len(model.model_.seen.labeled)) == (18, 24)

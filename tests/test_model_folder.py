@@ -86,7 +86,16 @@ def test_any_wrong_value_in_the_description_is_named(copy):
     whole = json.loads((copy / "model.json").read_text())
     (branch,) = whole["branches"]
     places = [
-        (whole, key) for key in ("format", "classes", "branches", "preprocessing", "settings")
+        (whole, key)
+        for key in (
+            "format",
+            "classes",
+            "branches",
+            "preprocessing",
+            "settings",
+            "shares",
+            "image_shape",
+        )
     ]
     places += [
         (part, key) for part in (branch, branch["network"], whole["preprocessing"]) for key in part

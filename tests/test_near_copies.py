@@ -5,24 +5,12 @@ import io
 import numpy as np
 import pytest
 from PIL import Image
-from samples import noise, stripes
-from scipy.ndimage import gaussian_filter
+from samples import cut, make_scenes, noise, stripes
 
 import fewlabel
 from fewlabel.data.sources import find_training_data
 from fewlabel.fit.reading import group_labels, read_for_training
 from fewlabel.progress import QUIET
-
-
-def make_scenes(count, seed=0):
-    """Images with detail at two scales, as photos have."""
-    fine, coarse = np.random.default_rng(seed).normal(size=(2, count, 72, 72, 3))
-    fine = gaussian_filter(fine, (0, 1.5, 1.5, 1))
-    return (128 + 200 * fine + 500 * gaussian_filter(coarse, (0, 6, 6, 0))).clip(0, 255)
-
-
-def cut(scene, top=4, left=4):
-    return scene[top : top + 64, left : left + 64].astype(np.uint8)
 
 
 def save_again(image):
@@ -84,3 +72,15 @@ def test_two_identical_or_blank_images_train(images, groups):
     assert find_groups(images, labels).tolist() == groups
     model = fewlabel.Classifier(init="none", steps=2, verbose=False).fit(images, labels)
     np.testing.assert_allclose(model.predict_proba(images).sum(axis=1), 1, atol=1e-5)
+
+
+def test_evaluate_finds_changed_copies_of_the_labeled_images_and_no_others(tmp_path, capsys):
+    scenes, labels = make_scenes(60), np.arange(30) % 2
+    model = fewlabel.Classifier(init="none", steps=2, size=32, verbose=False)
+    model.fit([*map(cut, scenes[:30])], labels).save(tmp_path / "model")
+    model = fewlabel.load(tmp_path / "model")
+    for change in CHANGES.values():
+        scores = model.evaluate([*map(change, scenes[20:50])], labels)
+        assert (scores.overlap, scores.near_copies) == (0, 10)
+    assert "trained on near-copies of 10 images" in capsys.readouterr().err
+    assert "near-copies of 10" in str(scores)

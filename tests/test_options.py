@@ -13,7 +13,7 @@ import typer
 
 import fewlabel
 from fewlabel.cli import app
-from fewlabel.config import ExperimentOptions, Options, Reading, SuggestOptions
+from fewlabel.config import ExperimentOptions, LabelOptions, Options, Reading, SuggestOptions
 from fewlabel.declarations import Scope, list_declarations
 
 REFERENCE = Path(__file__).parents[1] / "docs" / "reference.md"
@@ -23,7 +23,7 @@ PARAMETERS = [o for o in list_declarations(Options) if o.name not in ("resume", 
 
 def make_reference_rows():
     """One row for each option, with the commands that take it."""
-    classes = Options, SuggestOptions, ExperimentOptions
+    classes = Options, LabelOptions, SuggestOptions, ExperimentOptions
     limits = {o.name: o.limits for kind in classes for o in list_declarations(kind) if o.limits}
     commands = defaultdict(list)
     for name, command in COMMANDS.items():

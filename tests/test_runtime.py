@@ -90,12 +90,14 @@ def test_bfloat16_stays_near_float32_in_any_batch(branch, monkeypatch):
 
 
 @pytest.mark.usefixtures("tiny_default_backbone")
-def test_predict_reuses_the_features_of_the_pool(computed, monkeypatch):
+def test_predict_reuses_the_features_of_the_pool(computed, monkeypatch, tmp_path):
     monkeypatch.setattr(stacking, "_LEAST_GAIN", -np.inf)
     pool = stripes(20, seed=1)[0]
     model = fewlabel.Classifier(steps=2, device="cpu", verbose=False).fit(*stripes(3), pool)
     computed.clear()
     model.predict(pool)
+    model.save(tmp_path / "model")
+    fewlabel.load(tmp_path / "model", device="cpu").predict(pool)
     assert model.model_.network.get_branch("backbone")
     assert computed == []
 

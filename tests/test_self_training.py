@@ -1,17 +1,12 @@
-from dataclasses import dataclass
-
 import numpy as np
 import pytest
 import torch
 from samples import stripes
 
 import fewlabel
+from fewlabel.fit import folds
 from fewlabel.fit.calibration import correct_prior, find_scale, fit_stacking_weights
-from fewlabel.fit.encoders import scratch
-from fewlabel.fit.labels import Labels
 from fewlabel.fit.self_training import select_confident
-from fewlabel.fit.stacking import Teacher
-from fewlabel.fit.validation import predict_confidence
 from fewlabel.models.neighbours import smooth_over_neighbours, whiten
 
 
@@ -55,18 +50,6 @@ def test_a_rare_class_is_not_flooded_by_mistakes_from_a_common_one():
     assert before < 0.35 < 0.65 < after
 
 
-def test_the_confidence_is_for_the_classes_that_the_pool_has():
-    truth = np.arange(40) % 2
-    guesses = np.where(np.arange(40) < 20, truth, 0)  # half of class 1 is missed
-    labels = Labels(["easy", "hard"], np.arange(40), truth, np.arange(40))
-    logits = 9 * torch.eye(2, dtype=torch.float64)
-    easy, hard = (
-        Teacher(labels, logits[guesses], np.arange(50), logits[[c] * 50], {}) for c in (0, 1)
-    )
-    assert predict_confidence(easy) == pytest.approx(1, abs=0.01)
-    assert predict_confidence(hard) == pytest.approx(0.775, abs=0.01)
-
-
 def test_with_a_starting_model_unlabeled_images_get_pseudo_labels(model, capsys):
     taught = fewlabel.Classifier(init=model, steps=10).fit(*stripes(2), stripes(30, seed=5)[0])
     assert "pseudo-labels" in capsys.readouterr().err
@@ -75,12 +58,8 @@ def test_with_a_starting_model_unlabeled_images_get_pseudo_labels(model, capsys)
 
 
 def test_of_many_labels_one_fold_is_held_out_and_then_learned(monkeypatch, tmp_path):
-    @dataclass(frozen=True, kw_only=True)
-    class Settings(scratch.ScratchSettings):
-        held_out_labels: int = 15
-        held_out_a_class: int = 5
-
-    monkeypatch.setattr(scratch, "ScratchSettings", Settings)
+    monkeypatch.setattr(folds, "_HELD_OUT_LABELS", 15)
+    monkeypatch.setattr(folds, "_HELD_OUT_A_CLASS", 5)
     model = fewlabel.Classifier(init="none", steps=20, verbose=False).fit(
         *stripes(20), stripes(20, seed=5)[0]
     )

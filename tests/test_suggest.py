@@ -1,10 +1,12 @@
 import csv
 import shutil
+from copy import copy
 
 import numpy as np
 import pytest
 import torch
 from samples import CLASSES, stripes
+from scipy.stats import chisquare
 
 import fewlabel
 from fewlabel.labeling import coverage
@@ -28,7 +30,7 @@ def test_the_choice_against_a_plain_greedy_search():
     points, covers = map(
         list, np.split(whiten(torch.tensor(np.r_[features, known]).float()).numpy(), [40])
     )
-    for chosen in coverage.select_covering(features, weights, known, 6):
+    for chosen in coverage.select_covering(np.array(points), weights, np.array(covers), 6):
         costs = [
             sum(
                 w * min(np.sum((x - c) ** 2) for c in [*covers, new])
@@ -40,11 +42,11 @@ def test_the_choice_against_a_plain_greedy_search():
         covers.append(points[chosen])
 
 
-def test_a_few_doubtful_images_among_many_are_found(monkeypatch):
-    monkeypatch.setattr(coverage, "_POOL", 100)
+def test_a_few_doubtful_images_among_many_are_found():
     rng = np.random.default_rng(0)
     features, doubts = rng.normal(size=(5000, 20)), np.arange(5000) < 5
-    pool, weights = coverage.draw_candidates(doubts, 6, rng)
+    pool, weights = coverage.draw_candidates(doubts, 100, rng)
+    features /= np.linalg.norm(features, axis=1, keepdims=True)
     chosen = coverage.select_covering(features[pool], weights, features[:0], 6)
     assert set(pool[chosen]) > {0, 1, 2, 3, 4}
 
@@ -87,3 +89,18 @@ def test_neither_a_copy_nor_a_labeled_image_is_suggested(classifier, tmp_path):
     assert sorted(image.index for image in chosen) == [24, 25, 26, 31]
     with pytest.raises(fewlabel.FewlabelError, match="has a label already"):
         classifier.suggest(images[:24], 1)
+
+
+def test_a_random_sample_is_uniform_and_has_no_image_that_was_learned(classifier):
+    images = np.concatenate([stripes(8)[0], X])
+    draws = [
+        [
+            each.index
+            for each in copy(classifier).set_params(seed=seed).suggest(images, 10, random=True)
+        ]
+        for seed in range(60)
+    ]
+    counts = np.bincount(np.ravel(draws), minlength=54)
+    assert counts[:24].sum() == 0
+    assert chisquare(counts[24:]).pvalue > 0.01
+    assert all(len(set(draw)) == 10 for draw in draws)

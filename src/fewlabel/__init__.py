@@ -7,10 +7,10 @@ from fewlabel.errors import FewlabelError
 
 if TYPE_CHECKING:
     from fewlabel import nn
-    from fewlabel.api import Classifier, Embedder, load
+    from fewlabel.api import Classifier, Embedder, label, load
 
 __version__ = "0.4.0"
-__all__ = ["Classifier", "Embedder", "FewlabelError", "load", "nn"]
+__all__ = ["Classifier", "Embedder", "FewlabelError", "label", "load", "nn"]
 
 
 def __getattr__(name: str) -> Any:

@@ -16,11 +16,19 @@ from sklearn.base import (
 )
 from sklearn.utils.validation import check_is_fitted
 
-from fewlabel.config import Flips, Method, Options, Preference, Reading, SuggestOptions
+from fewlabel.config import (
+    Flips,
+    LabelOptions,
+    Method,
+    Options,
+    Preference,
+    Reading,
+    SuggestOptions,
+)
 from fewlabel.data.images import Entry
 from fewlabel.data.sources import (
     Images,
-    find_candidates,
+    find_all_labeled,
     find_images,
     find_labeled,
     find_training_data,
@@ -28,16 +36,18 @@ from fewlabel.data.sources import (
 from fewlabel.engine.hardware import Hardware
 from fewlabel.errors import FewlabelError, format_count
 from fewlabel.fit import train
+from fewlabel.inference.counting import Count, count_classes
 from fewlabel.inference.estimate import Estimate
 from fewlabel.inference.evaluation import Evaluation, evaluate
 from fewlabel.inference.export import Deployed, export_onnx
 from fewlabel.inference.model import Model, Prediction
 from fewlabel.inference.model_folder import load_model, save_model
 from fewlabel.inference.sorting import prepare_sorting
-from fewlabel.inference.thresholds import Thresholds, choose_classes, index_thresholds
+from fewlabel.inference.thresholds import Thresholds, index_thresholds
 from fewlabel.labeling import suggestions
 from fewlabel.progress import QUIET, Reporter
 from fewlabel.report import report as reports
+from fewlabel.report.counts import CountFiles
 from fewlabel.report.destinations import prepare_report
 
 PathLike = str | os.PathLike[str]
@@ -100,25 +110,26 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         count: int,
         *,
         labeled: Images = None,
+        random: bool = False,
         out: PathLike | None = None,
         overwrite: bool = False,
     ) -> list[suggestions.Suggestion]:
         """Pick the images of `X` that are most worth labelling, as `fewlabel suggest` does.
 
-        `labeled` has the labels so far. `out` names the table and page to write.
+        `labeled` has the labels so far, and `out` names the table to write. `random` draws a sample
+        to check for `count` instead.
         """
-        options = SuggestOptions(count=count, seed=self.seed, **vars(self._reading))
-        files = None
+        options = SuggestOptions(count=count, random=random, seed=self.seed, **vars(self._reading))
+        table = None
         if out:
-            table = Path(out).expanduser()
-            files = suggestions.prepare_files(table, overwrite=overwrite, reads=[X, labeled])
-        places, known = find_candidates(X, labeled, self._reporter, self._model_reading)
-        chosen = suggestions.suggest(
-            self._model, [*places], known, options, self._device, self._reporter
-        )
-        if files:
-            suggestions.write_suggestions(files, self._model, chosen, known)
-        return [suggestions.Suggestion(entry.name, places[entry]) for entry in chosen]
+            reads = [X, labeled]
+            table = suggestions.prepare_table(
+                Path(out).expanduser(), overwrite=overwrite, reads=reads
+            )
+        chosen = suggestions.suggest(self._model, X, labeled, options, self._device, self._reporter)
+        if table:
+            suggestions.write_suggestions(table, chosen)
+        return chosen
 
     def export(self, file: PathLike, *, overwrite: bool = False) -> None:
         """Write the ONNX file of `fewlabel export`."""
@@ -247,22 +258,30 @@ class Classifier(ClassifierMixin, _Estimator):
 
     @property
     def estimate_(self) -> Estimate | None:
-        """The accuracy and its interval, from held-out labels. None if there were too few."""
+        """The balanced accuracy and its interval, from held-out labels. None if too few."""
         return self._model.estimate
 
+    @property
+    def shares_(self) -> np.ndarray:
+        """The share of each class that the probabilities assume: that of the unlabeled images."""
+        return self._model.get_shares()
+
     def predict_proba(self, X: Images) -> np.ndarray:
-        """Predict the probability of each class: (images, classes)."""
-        return self._model.predict_probabilities(
-            self._find_images(X), self._device, self._reporter
-        ).require_all()
+        """Predict the probability of each class: (images, classes). It allows for `shares_`."""
+        return self._decide(X, None)[1]
 
     def predict(self, X: Images, thresholds: Thresholds | None = None) -> np.ndarray:
-        """Predict the class of each image.
+        """Predict the class of each image: the likeliest if all classes were equally common.
 
         A class in `thresholds` goes to just those images that have at least that probability of it.
         """
-        limits = index_thresholds(thresholds, self._model.classes)
-        return self.classes_[choose_classes(self.predict_proba(X), limits)]
+        return self.classes_[self._decide(X, thresholds)[0]]
+
+    def _decide(self, X: Images, thresholds: Thresholds | None) -> tuple[np.ndarray, np.ndarray]:
+        model = self._model
+        limits = index_thresholds(thresholds, model.classes)
+        outputs = model.classify(self._find_images(X), self._device, self._reporter)
+        return model.decide(outputs.require_all(), limits)
 
     def predict_rows(
         self,
@@ -303,6 +322,31 @@ class Classifier(ClassifierMixin, _Estimator):
             reports.write_test_report(file, model, scores, outputs, checked)
         return scores
 
+    def count(
+        self,
+        X: Images,
+        *,
+        by: Any = None,
+        checked: Images = None,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> list[Count]:
+        """Estimate each class's share of the images, with an interval, as `fewlabel count` does.
+
+        `by` is a table's column, "folder", or a group for each image. `checked` is a labeled random
+        sample of `X`, or a pair of its images and labels. `out` names the table and plot to write.
+        """
+        reads = [X, checked]
+        files = CountFiles.prepare(out, overwrite=overwrite, reads=reads) if out else None
+        sample, labels = checked if isinstance(checked, tuple) else (checked, None)
+        if checked is not None:
+            sample = find_all_labeled(sample, labels, self._reporter, self._model_reading)
+        entries = self._find_images(X)
+        counts = count_classes(self._model, entries, by, sample, self._device, self._reporter)
+        if files:
+            files.write(counts)
+        return counts
+
     def report(self, file: PathLike, *, overwrite: bool = False) -> None:
         """Write the report of `fewlabel fit`. Only a file that is no report needs `overwrite`."""
         model, findings = self._model, getattr(self, "_findings", None)
@@ -327,7 +371,7 @@ class Classifier(ClassifierMixin, _Estimator):
             )
         _, _, checked = evaluate(self._model, entries, self._device, self._reporter)
         weight_of = dict(zip(entries, weights.tolist(), strict=True))
-        right = checked.probabilities.argmax(axis=1) == checked.truth
+        right = checked.predicted == checked.truth
         return float(np.average(right, weights=[weight_of[entry] for entry in checked.entries]))
 
 
@@ -342,6 +386,19 @@ def load(folder: PathLike, *, device: str = "auto") -> Classifier | Embedder:
     estimator.set_params(**{name: value for name, value in choices.items() if name in known})
     estimator.model_ = model
     return estimator
+
+
+def label(
+    images: Images, out: PathLike, *, browser: bool = True, verbose: bool = True, **options: Any
+) -> None:
+    """Run the app of `fewlabel label` until it is interrupted. It keeps the labels in `out`.
+
+    `options` are the command's, such as `model` and `port`.
+    """
+    from fewlabel.labeling.app import run_app
+
+    table, reporter = Path(out).expanduser(), Reporter(verbose=verbose)
+    run_app(images, table, LabelOptions(**options), reporter, browser=browser)
 
 
 def _read_user_choices(settings: dict[str, Any]) -> dict[str, Any]:

@@ -170,6 +170,22 @@ class SuggestOptions(SeededOptions):
     """The options of `suggest`."""
 
     count: int = declare(REQUIRED, "How many images to pick.", metavar="N", limits=(1, 2000))
+    random: bool = declare(False, "Draw them at random, as a sample to check for count.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions(SeededOptions):
+    """The options of `label`."""
+
+    model: str | os.PathLike[str] | None = declare(
+        None, "Use this model's features and classes, in place of the backbone.", metavar="MODEL"
+    )
+    port: int = declare(
+        0,
+        "The port of this computer to serve on. 0 takes a free one.",
+        metavar="N",
+        limits=(0, 65535),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,10 +23,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (
+    label.label,
     train.fit,
     train.pretrain,
     apply.predict,
     apply.evaluate,
+    apply.count,
     apply.embed,
     label.suggest,
     apply.export,

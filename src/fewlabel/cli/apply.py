@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 def predict(
     model: ModelFolder,
     images: Images,
-    out: Annotated[Path, Option(metavar="FILE.csv", help="The table to write.")],
+    out: Annotated[Path, Option(metavar="FILE.csv", help="The table to write, or - to print it.")],
     probabilities: Annotated[
         bool, Option("--probabilities", help="Add a column for each class.")
     ] = False,
@@ -53,45 +53,84 @@ def predict(
     options: JobOptions,
     quiet: Quiet = False,
 ) -> None:
-    """Write each image's path, label, confidence and error."""
-    check_suffix(out, ".csv", ".tsv")
+    """Write each image's class and confidence, and whether it is unfamiliar."""
+    prints = str(out) == "-"
+    if not prints:
+        check_suffix(out, ".csv", ".tsv")
     thresholds = dict(map(_parse_threshold, threshold or []))
     reporter = begin(quiet=quiet)
     from fewlabel.cli.jobs import open_job
-    from fewlabel.data.tables import format_paths, write_table
+    from fewlabel.data.tables import format_paths, format_table, write_table
+    from fewlabel.inference.prediction_table import PredictionTable
     from fewlabel.inference.sorting import prepare_sorting
 
     # The table may lie in the folder to sort into, which must stay empty until the end.
-    with open_job(model, images, out, options, reporter, beside=sort_into) as job:
+    with open_job(model, images, None if prints else out, options, reporter, sort_into) as job:
         predictions = job.model.predict(
             job.entries, job.device, job.reporter, thresholds, job.checkpointer
         )
-        if not job.output:
+        if not job.is_first:
             deque(predictions, maxlen=0)  # computes this process's share
             return
         sort = prepare_sorting(job.entries, sort_into, link=link)
-        extra = [f"probability_{label}" for label in job.model.classes] if probabilities else []
+        table = PredictionTable(job.entries, job.model.classes if probabilities else [])
         labels = []
 
         def format_row(path: str, row: "Prediction") -> list[str]:
             labels.append(row.label)
-            if row.probabilities is None:
-                return [path, "", "", str(row.error), *[""] * len(extra)]
-            shares = [f"{share:.7g}" for share in row.probabilities.tolist()] if extra else []
-            return [path, str(row.label), f"{row.confidence:.4f}", "", *shares]
+            return table.format_row(path, row)
 
         paths = format_paths(out, (entry.name for entry in job.entries))
         rows: Iterable[list[str]] = starmap(format_row, zip(paths, predictions, strict=True))
         if sort_into:  # first, since the table may be meant to lie in that folder
             rows = [*rows]
             sort(labels)
-        with job.output.write() as draft:
-            write_table(draft, ("path", "label", "confidence", "error", *extra), rows)
+        if job.output:
+            with job.output.write() as draft:
+                write_table(draft, table.header, rows)
+        else:
+            print_result("\n".join(format_table(table.header, rows).split("\r\n")[:-1]))
     if failed := labels.count(None):
         reporter.warn(
             f"{format_count(failed, 'image')} could not be used; the column error says why."
         )
-    reporter.say(f"Wrote {format_count(len(labels), 'row')} to {out}.")
+    if not prints:
+        reporter.say(f"Wrote {format_count(len(labels), 'row')} to {out}.")
+
+
+@add_options(CommandOptions, Scope.LABELS, without=["group_column", "group_pattern"])
+def count(
+    model: ModelFolder,
+    images: Images,
+    out: Annotated[Path, Option(metavar="FILE.csv", help="The table to write, with a plot.")],
+    by: Annotated[
+        str | None,
+        Option(metavar="COLUMN", help="Count each group apart: a table's column, or folder."),
+    ] = None,
+    checked: Annotated[
+        Path | None, Option(metavar="DATA", help="A random sample of the images, with labels.")
+    ] = None,
+    *,
+    options: CommandOptions,
+    quiet: Quiet = False,
+) -> None:
+    """Estimate each class's share of the images, with an interval.
+
+    It allows for the classifier's errors. For a figure to publish, label the sample that
+    suggest --random draws, and give it as --checked.
+    """
+    reporter = begin(quiet=quiet)
+    from fewlabel.data.sources import find_all_labeled, find_images
+    from fewlabel.inference.counting import count_classes
+    from fewlabel.report.counts import CountFiles
+
+    files = CountFiles.prepare(out, overwrite=options.overwrite, reads=[images, checked])
+    loaded, device = load(model, options)
+    reading = options.adapt_to(loaded.settings, loaded.preprocessing.bands)
+    sample = find_all_labeled(checked, None, reporter, reading) if checked else None
+    entries = find_images(images, reporter, None, reading)
+    files.write(count_classes(loaded, entries, by, sample, device, reporter))
+    reporter.say(f"Wrote {out} and {files.plot.path}.")
 
 
 @add_options(CommandOptions, Scope.LABELS)

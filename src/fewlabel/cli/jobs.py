@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import torch
@@ -23,7 +24,7 @@ from fewlabel.progress import SILENT, Reporter
 
 @dataclass(frozen=True)
 class Job:
-    """A model and the images to apply it to. Only the first process has an `output`."""
+    """A model and the images to apply it to. Only the first process can have an `output`."""
 
     model: Model
     entries: list[Entry]
@@ -32,35 +33,40 @@ class Job:
     reporter: Reporter
     checkpointer: Checkpointer
 
+    @property
+    def is_first(self) -> bool:
+        """Whether this is the process that gives the result."""
+        return self.checkpointer.process_group.is_rank_zero
+
 
 @contextmanager
 def open_job(
     folder: Path,
     images: Path,
-    out: Path,
+    out: Path | None,
     options: JobOptions,
     reporter: Reporter,
     beside: Path | None = None,
 ) -> Iterator[Job]:
     """Check the output, load the model and list the images.
 
-    Finished parts are kept in a folder `beside` this path, or else beside `out`.
+    Finished parts are kept in a folder `beside` this path, or else beside `out`. With neither, a
+    job cannot be resumed.
     """
     group = ProcessGroup.from_environment()
     device = Hardware.choose(options.device, group).device
     reporter = reporter if group.is_rank_zero else SILENT
-    with group.connect(device):
+    with group.connect(device), TemporaryDirectory() as nowhere:
         output = None
-        if group.is_rank_zero:
+        if out and group.is_rank_zero:
             output = OutputFile(out, overwrite=options.overwrite, reads=images)
         model = load_model(folder).replace_stack(options.stack)
         reading = options.adapt_to(model.settings, model.preprocessing.bands)
         entries = find_images(images, reporter, None, reading)
         # Unlike training, a job is cheap to repeat, so without --resume it simply starts again.
         options = replace(options, overwrite=True)
-        with open_checkpointer(
-            beside or out, options, time.monotonic(), reporter, group
-        ) as checkpointer:
+        place, teller = beside or out or Path(nowhere, "job"), reporter if beside or out else SILENT
+        with open_checkpointer(place, options, time.monotonic(), teller, group) as checkpointer:
             names = "\0".join(entry.name for entry in entries).encode(errors="surrogatepass")
             checkpointer.begin(
                 model=[np.array([repr(read_model_manifest(folder))])],

@@ -43,18 +43,13 @@ def fit(
     started, reporter = time.monotonic(), begin(quiet=quiet)
     from fewlabel.data.sources import find_training_data
     from fewlabel.fit import train_into
-    from fewlabel.report import destinations, report
+    from fewlabel.report.report import FitReports
 
-    page, metrics = (
-        destinations.prepare_report(file, overwrite=options.overwrite, reads=[data, unlabeled])
-        for file in destinations.locate_fit_reports(out)
-    )
+    reports = FitReports.prepare(out, overwrite=options.overwrite, reads=[data, unlabeled])
 
     def write_reports(trained: "Trained") -> None:
-        assert trained.findings
-        report.write_metrics(metrics, trained.findings)
-        report.write_fit_report(page, trained.model, trained.findings)
-        reporter.say(f"The report is {page.path}.")
+        reports.write(trained)
+        reporter.say(f"The report is {reports.page.path}.")
 
     find = partial(find_training_data, data, None, unlabeled or None, reading=options)
     train_into(out, find, options, reporter, started, labeled=True, finish=write_reports)

@@ -90,7 +90,7 @@ class Columns:
 
     def read_flags(self, column: int) -> list[bool]:
         """Read a column of true and false."""
-        return [_TRUTH[_format_cell(cell).casefold()] for cell in self.cells[column]]
+        return [_TRUTH[format_cell(cell).casefold()] for cell in self.cells[column]]
 
     def read_splits(self, taken: Sequence[int]) -> dict[int, list[Kind | None]]:
         """Read every column that tells of splits. None stands for an empty cell."""
@@ -121,7 +121,7 @@ class Columns:
         if kind := self._parse_flag_header(column):
             other: Kind = "test" if kind == "train" else "train"
             return [kind if flag else other for flag in self.read_flags(column)]
-        return [parse_split_value(_format_cell(cell)) for cell in self.cells[column]]
+        return [parse_split_value(format_cell(cell)) for cell in self.cells[column]]
 
     def _parse_flag_header(self, column: int) -> Kind | None:
         """Find the split of a column such as `is_valid`. A bare `valid` may be a quality check."""
@@ -132,8 +132,8 @@ class Columns:
 
     def _is_flag(self, column: int) -> bool:
         cells = self.cells[column]
-        return all(_format_cell(cell).casefold() in _TRUTH for cell in cells) and any(
-            map(_format_cell, cells)
+        return all(format_cell(cell).casefold() in _TRUTH for cell in cells) and any(
+            map(format_cell, cells)
         )
 
     def _require_one(self, role: Role, columns: Sequence[int]) -> int:
@@ -152,7 +152,8 @@ class Columns:
         )
 
 
-def _format_cell(cell: object) -> str:
+def format_cell(cell: object) -> str:
+    """Give a cell as text, and a missing one as empty."""
     return "" if cell is None else cell.strip() if isinstance(cell, str) else str(cell)
 
 

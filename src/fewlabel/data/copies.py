@@ -6,12 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 
 from fewlabel.data.channels import Channels
-from fewlabel.data.decode import decode
+from fewlabel.data.decode import FULL_SIZE, decode
 from fewlabel.data.images import Entry, hash_bytes, spelling_key
 from fewlabel.errors import FewlabelError
 
 _SAMPLE_BYTES = 4096
-_FULL_SIZE = 10**6  # larger than any image's side, so that none is resized
 
 
 def drop_repeats(entries: list[Entry]) -> list[Entry]:
@@ -107,7 +106,7 @@ def _hash_content(entry: Entry) -> Hashable:
 
 
 def _hash_pixels(entry: Entry) -> Hashable:
-    pixels = decode(entry.source, _FULL_SIZE, "mean", squeeze=False)
+    pixels = decode(entry.source, FULL_SIZE, "mean", squeeze=False)
     return pixels.shape, hash_bytes(pixels.astype("float32").tobytes())
 
 

@@ -12,6 +12,7 @@ from fewlabel.data.outliers import fill_outliers
 from fewlabel.data.planes import MOST_BANDS, check_size, flatten_stack, make_size_error
 from fewlabel.errors import FewlabelError
 
+FULL_SIZE = 10**6  # larger than any image's side, so that none is shrunk
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -52,12 +53,12 @@ def peek_pixels(source: Source, stack: str | None) -> Pixels | None:
     return None
 
 
-def measure_longer_side(source: Source, stack: str | None) -> int | None:
-    """Measure an image, from its header where possible. Returns None if it cannot be read."""
+def measure_shape(source: Source, stack: str | None) -> tuple[int, ...] | None:
+    """Measure the height and width, from the header where possible. None if it cannot be read."""
     with suppress(Exception):  # `decode` names the cause
         image = _fetch(source)
         image = open_file(image, stack) if isinstance(image, str | bytes) else image
-        return max(_get_shape(image if isinstance(image, Image.Image) else _normalise(image)))
+        return _get_shape(image if isinstance(image, Image.Image) else _normalise(image))
     return None
 
 

@@ -65,8 +65,8 @@ def apply_tables(entries: Sequence[Entry], tables: Sequence[FolderTable]) -> lis
     The entries come with their folders' names as labels. Those stay only if the tables agree that
     the folders are classes.
     """
-    by_name = {_normalise_path(entry.name): entry for entry in entries}
-    rows = [(table, row, _normalise_path(row.name)) for table in tables for row in table.entries]
+    by_name = {normalise_path(entry.name): entry for entry in entries}
+    rows = [(table, row, normalise_path(row.name)) for table in tables for row in table.entries]
     said = [(row.label, by_name[key].label) for _, row, key in rows if key in by_name]
     if any(table.has_labels for table in tables) and not _folders_are_classes(said, entries):
         for entry in entries:
@@ -159,5 +159,6 @@ def _folders_are_classes(said: Sequence[tuple[object, object]], entries: Sequenc
     return not {str(ours) for ours, _ in said}.isdisjoint(entry.label for entry in entries)
 
 
-def _normalise_path(name: str) -> str:
+def normalise_path(name: str) -> str:
+    """Spell a path in the one way by which two mentions of it can be compared."""
     return os.path.normcase(os.path.abspath(name))  # noqa: PTH100 (links keep their names)

@@ -4,7 +4,7 @@ import hashlib
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,8 @@ class Entry:
     """One image. `name` is its path, or its place in an array or a list.
 
     Images of one `group`, such as a patient, stay on one side of any split. `split` is what its
-    folder, table or array says that the image is for.
+    folder, table or array says that the image is for. `columns` has the other cells of its row in
+    a table, as text.
     """
 
     source: Source
@@ -36,6 +37,7 @@ class Entry:
     label: Label | None = None
     group: Label | None = None
     split: Split | None = None
+    columns: Mapping[str, str] | None = None
 
 
 def hash_bytes(content: bytes | memoryview) -> int:

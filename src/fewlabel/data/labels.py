@@ -15,6 +15,9 @@ from fewlabel.progress import Reporter
 
 Field = Literal["label", "group"]
 
+# The column in which `fewlabel label` records how each label was given, and one of its values.
+HOW_LABELED, IN_BULK = "how_labeled", "in bulk"
+
 _LOOK_MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "None", "null", "NULL")
 
 
@@ -110,3 +113,8 @@ def unify_labels(entries: Sequence[Entry]) -> None:
     if len({isinstance(e.label, str) for e in entries if e.label is not None}) > 1:
         for entry in entries:
             entry.label = None if entry.label is None else str(entry.label)
+
+
+def is_confirmed_in_bulk(entry: Entry) -> bool:
+    """Tell whether the image's table says that its label was a model's guess, confirmed."""
+    return (entry.columns or {}).get(HOW_LABELED) == IN_BULK

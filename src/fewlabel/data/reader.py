@@ -14,7 +14,7 @@ from os.path import isabs
 import numpy as np
 
 from fewlabel.data.cache import LEAST_FOR_CACHE, Cache
-from fewlabel.data.decode import measure_longer_side, peek_pixels
+from fewlabel.data.decode import measure_shape, peek_pixels
 from fewlabel.data.decoded import Chunk, DecodedImages, allocate_array
 from fewlabel.data.images import Entry, Label, Pixels, hash_bytes
 from fewlabel.data.outliers import Extremes, choose_outlier_limit, measure_extremes
@@ -102,11 +102,14 @@ def count_images_a_part(decoding: Decoding) -> int:
     return max(1, min(_VALUES_AT_A_TIME // values, _IMAGES_AT_A_TIME))
 
 
-def measure_typical_side(entries: Sequence[Entry], stack: str | None) -> int:
-    """Return the longer side that most of a sample of the images fit, or 0 if none is readable."""
+def measure_typical_shape(entries: Sequence[Entry], stack: str | None) -> tuple[int, int] | None:
+    """Return a height and width whose longer most of a sample fit, or None if none is readable."""
     sample = entries[:: max(1, len(entries) // 15)]
-    sides = [side for entry in sample if (side := measure_longer_side(entry.source, stack))]
-    return int(np.quantile(sides or 0, 0.75, method="nearest"))
+    shapes = sorted(filter(None, (measure_shape(e.source, stack) for e in sample)), key=max)
+    if not shapes:
+        return None
+    height, width = shapes[round(0.75 * (len(shapes) - 1))]
+    return height, width
 
 
 def describe_failures(failures: Failures) -> str:

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 from fewlabel.config import Reading
 from fewlabel.data.arrays import make_source
-from fewlabel.data.columns import Columns, find_columns
+from fewlabel.data.columns import Columns, find_columns, format_cell
 from fewlabel.data.images import Entry, Label, find_spelling_clashes, normalise_name
 from fewlabel.data.labels import convert_label
 from fewlabel.data.matching import Matcher, count_shared_parts
@@ -24,7 +24,8 @@ from fewlabel.data.splits import (
 )
 from fewlabel.errors import FewlabelError, format_list
 
-_SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
+SPREADSHEET_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!")
+_ROWS_SAMPLED = 20
 _NAME_THE_FOLDER = "Name the images' folder with --image-folder DIR (in Python, image_folder=)."
 
 
@@ -78,10 +79,15 @@ class Records:
         ]
         splits = self._read_splits(columns, taken, filled)
 
-        entries = self._find_images(columns.cells[path], splits, matcher or self._match(reading))
+        entries = self._find_images(
+            columns.cells[path], splits, matcher or self.make_matcher(reading)
+        )
+        others = self._name_other_columns(columns, path)
         for number, label, name, split in zip(self.rows, labels, groups, splits, strict=True):
             if entry := entries.get(number):
                 entry.label, entry.group, entry.split = label, name, split
+                row = self.rows[number]
+                entry.columns = {key: format_cell(row[at]) for key, at in others.items()} or None
             elif label is not None:
                 raise FewlabelError(f"{self.name}, row {number}: the label {label!r} has no path.")
         if not entries:
@@ -91,7 +97,17 @@ class Records:
         self._check_labels(entries)
         return list(entries.values())
 
-    def _match(self, reading: Reading) -> Matcher:
+    def _name_other_columns(self, columns: Columns, path: int) -> dict[str, int]:
+        """Give a distinct name to each column but the images', unless it is blank or binary."""
+        found: dict[str, int] = {}
+        for at, (name, cells) in enumerate(zip(self.header, columns.cells, strict=True)):
+            is_binary = any(isinstance(cell, bytes | Mapping) for cell in cells[:_ROWS_SAMPLED])
+            if at != path and not is_binary and (name or any(map(format_cell, cells))):
+                found[name if name and name not in found else f"{name}_{at + 1}"] = at
+        return found
+
+    def make_matcher(self, reading: Reading) -> Matcher:
+        """Make what finds the files that the table names."""
         folder = Path(reading.image_folder).expanduser() if reading.image_folder else self.folder
         if reading.image_folder and folder and not folder.exists():
             raise FewlabelError(f"No such folder: {folder}. Check --image-folder.")
@@ -171,7 +187,7 @@ class Records:
                 raise FewlabelError(
                     f"{self.name}, row {number}: the label has a line break, or an open quote."
                 )
-            if entry.label in _SPREADSHEET_ERRORS:
+            if entry.label in SPREADSHEET_ERRORS:
                 raise FewlabelError(
                     f"{self.name}, row {number}: the label is the formula error {entry.label}. "
                     "Give a class, or leave it empty."

@@ -78,7 +78,19 @@ def find_labeled(
     reading: Reading = DEFAULT_READING,
 ) -> list[Entry]:
     """Find the images with `labels`, or if that is None, with those of their folders or tables."""
-    return _select(_find_all_labeled(images, labels, reporter, reading), purpose, reporter)
+    return _select(find_all_labeled(images, labels, reporter, reading), purpose, reporter)
+
+
+def find_all_labeled(
+    images: Images, labels: Any, reporter: Reporter, reading: Reading = DEFAULT_READING
+) -> list[Entry]:
+    """Find the images as `find_labeled` does, but those of every split."""
+    search = _Search(reporter, reading, labeled=labels is None, count=count_values(labels))
+    entries = search.find(images)
+    if labels is not None:
+        assign_values(entries, "label", labels)
+        clear_missing_labels(entries, reporter)
+    return entries
 
 
 def find_training_data(
@@ -90,7 +102,7 @@ def find_training_data(
     groups: Any = None,
 ) -> list[Entry]:
     """Find the labeled images, and then the `unlabeled` ones, without any that either holds out."""
-    entries = _find_all_labeled(images, labels, reporter, reading)
+    entries = find_all_labeled(images, labels, reporter, reading)
     if groups is not None:
         training = [entry for entry in entries if not is_held_out(entry)]
         assign_values(
@@ -106,7 +118,7 @@ def find_candidates(
 ) -> tuple[dict[Entry, int], list[Entry]]:
     """Find the images that may be labeled next, each with its place, and the `labeled` ones."""
     entries = _Search(reporter, reading, labeled=False).find(images)
-    known = [] if labeled is None else _find_all_labeled(labeled, None, reporter, reading)
+    known = [] if labeled is None else find_all_labeled(labeled, None, reporter, reading)
     places = {entry: place for place, entry in enumerate(entries)}
     entries, known = select_for_training(entries, known, reporter)
     return {entry: places[entry] for entry in entries}, known
@@ -116,17 +128,6 @@ def _select(entries: list[Entry], purpose: Purpose, reporter: Reporter) -> list[
     if purpose == "train":
         return select_for_training(entries, [], reporter)[0]
     return select_for_scoring(entries, reporter)
-
-
-def _find_all_labeled(
-    images: Images, labels: Any, reporter: Reporter, reading: Reading
-) -> list[Entry]:
-    search = _Search(reporter, reading, labeled=labels is None, count=count_values(labels))
-    entries = search.find(images)
-    if labels is not None:
-        assign_values(entries, "label", labels)
-        clear_missing_labels(entries, reporter)
-    return entries
 
 
 @dataclass(frozen=True)

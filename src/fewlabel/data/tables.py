@@ -9,6 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -59,18 +60,24 @@ def load_table(table: Path, reading: Reading, content: bytes | None = None) -> R
             raise FewlabelError(f"{table}, row {number}: an open quote takes in the next rows.")
         if any(row) and row != header:
             records[number] = [*map(_unescape, row), *[""] * (len(header) - len(row))]
-    return Records(str(table), table.parent, header, records)
+    return Records(str(table), table.parent, [*map(_unescape, header)], records)
+
+
+def format_table(header: Sequence[str], rows: Iterable[Sequence[str]], delimiter: str = ",") -> str:
+    """Format a table as CSV, with no cell that a spreadsheet would take for a formula."""
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows(
+        [f"'{cell}" if _is_formula(cell) else cell for cell in row] for row in chain([header], rows)
+    )
+    return text.getvalue()
 
 
 def write_table(table: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Write a CSV file that Excel opens with the right letters, and with no cell as a formula."""
-    text = io.StringIO()
-    writer = csv.writer(text, delimiter="\t" if table.suffix.lower() == ".tsv" else ",")
-    writer.writerow(header)
-    writer.writerows([f"'{cell}" if _is_formula(cell) else cell for cell in row] for row in rows)
+    """Write `format_table` to a file that Excel opens with the right letters."""
+    text = format_table(header, rows, "\t" if table.suffix.lower() == ".tsv" else ",")
     # Excel needs a byte-order mark to read UTF-8. Plain ASCII is spared it, for simpler readers.
-    encoding = "utf-8" if text.getvalue().isascii() else "utf-8-sig"
-    table.write_bytes(text.getvalue().encode(encoding, errors="backslashreplace"))
+    encoding = "utf-8" if text.isascii() else "utf-8-sig"
+    table.write_bytes(text.encode(encoding, errors="backslashreplace"))
 
 
 def format_paths(table: Path, names: Iterable[str]) -> list[str]:

@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fewlabel.augment.windows import Indices
+from fewlabel.inference.prevalence import estimate_shares
 
 TYPICAL_SCALE = 6.0  # takes a ridge classifier's scores to about the logits of a softmax
 _PRIOR_SPREAD = 1.5  # of a weight's logarithm; without a prior, no mistakes would mean no doubt
@@ -47,22 +48,20 @@ def _compute_balanced_loss(logits: Tensor, labels: Indices) -> Tensor:
     return functional.cross_entropy(logits, truth, shares)
 
 
-def find_scale(logits: Tensor, confidence: float) -> float:
+def find_scale(logits: Tensor, confidence: float, weights: Tensor | None = None) -> float:
     """Find the factor with which `logits`, (n, classes), have this mean top probability."""
+    weights = torch.ones(len(logits)) if weights is None else weights
     low, high = 0.01, 100.0
     for _ in range(20):
         scale = (low * high) ** 0.5
-        too_sure = (scale * logits).softmax(dim=1).amax(dim=1).mean() > confidence
-        low, high = (low, scale) if too_sure else (scale, high)
+        mean = ((scale * logits).softmax(dim=1).amax(dim=1) * weights).sum() / weights.sum()
+        low, high = (low, scale) if mean > confidence else (scale, high)
     return scale
 
 
 def correct_prior(logits: Tensor) -> Tensor:
-    """Move logits for equally common classes towards the shares that these images seem to have.
-
-    This is prior correction by expectation-maximisation (Saerens et al., 2002).
-    """
-    corrected = logits
-    for _ in range(_EM_ROUNDS):
-        corrected = logits + corrected.softmax(dim=1).mean(dim=0).log()
-    return corrected
+    """Move logits for equally common classes towards the shares that these images seem to have."""
+    if not len(logits):
+        return logits
+    shares = estimate_shares(logits.softmax(dim=1).numpy(), _EM_ROUNDS)
+    return logits + torch.from_numpy(shares).log()

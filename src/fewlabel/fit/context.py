@@ -13,6 +13,7 @@ from fewlabel.data.reader import ImageSet
 from fewlabel.engine.trainer import Trainer
 from fewlabel.fit.budget_plan import BudgetPlan
 from fewlabel.inference.model import Model
+from fewlabel.models.near_copies import shrink_to_grey
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,7 @@ class RunContext:
     trainer: Trainer
     plan: BudgetPlan
     images: ImageSet
+    image_shape: tuple[int, int] | None  # the typical height and width, before resizing
     start: Model | None
 
     @cached_property
@@ -38,11 +40,14 @@ class RunContext:
         with self.trainer.fork_rng("Pool") as rng:
             return rng.permutation(np.flatnonzero([e.label is None for e in self.images.entries]))
 
-    def find_learned_labels(self) -> Indices:
-        """Find the rows of the images whose labels the starting model may have learned."""
-        if not (self.start and len(self.start.seen.labeled)):
-            return np.arange(0)
+    def find_learned_labels(self, rows: Indices) -> np.ndarray:
+        """Tell for these rows whether the starting model may have learned them or near-copies."""
+        start = self.start
+        if not (start and len(start.seen.labeled)):
+            return np.zeros(len(rows), bool)
         # Hashes of images that were read in another way would match nothing.
-        comparable = self.start.preprocessing == self.images.preprocessing
-        learned = np.isin(self.images.hashes, self.start.seen.labeled)
-        return np.flatnonzero(learned | (not comparable))
+        comparable = start.preprocessing == self.images.preprocessing
+        learned = np.isin(self.images.hashes[rows], start.seen.labeled) | (not comparable)
+        if start.fingerprints:
+            learned |= start.fingerprints.find_copies(shrink_to_grey(self.images.pixels, rows))
+        return np.array(self.trainer.process_group.broadcast(learned.tolist()))

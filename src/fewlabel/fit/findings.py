@@ -6,6 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from fewlabel.data.images import Entry
+from fewlabel.fit.cross_validation import HeldOut
 from fewlabel.fit.labels import Labels
 from fewlabel.inference.model import Model
 
@@ -19,8 +20,8 @@ class Findings:
     left_out: dict[str, str]  # the images that could not be used, with the reasons
     labels: Labels
     features: Tensor  # the model's, of `labels` and then of unlabeled images
-    held_out_labels: Labels
-    held_out_logits: Tensor
+    held_out: HeldOut
+    novelty: dict[int, float]  # the scores of unlabeled images, by their rows
     augmentations: tuple[str, np.ndarray] | None  # in words, and as `Encoder.draw_examples` shows
     curves: dict[str, list[tuple[int, float]]]
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from fewlabel.config import Options
 from fewlabel.data.images import Entry
-from fewlabel.data.reader import ImageSet, measure_typical_side
+from fewlabel.data.reader import ImageSet, measure_typical_shape
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.checkpoint import Checkpointer
 from fewlabel.engine.distributed import SINGLE_PROCESS
@@ -58,9 +58,10 @@ def prepare_run(
     hardware = replace(hardware, bfloat16=process_group.all_agree(hardware.bfloat16))
     start, before_reading = _load_starting_model(options), time.monotonic()
     stack = options.stack or (start.preprocessing.stack if start else None)
+    shape = measure_typical_shape(entries, stack)
     request = Request(
         options=options,
-        side=max(measure_typical_side(entries, stack) or 64, 8),
+        side=max(*shape, 8) if shape else 64,
         labeled=labeled,
         start=start,
         reporter=reporter,
@@ -98,7 +99,9 @@ def prepare_run(
     processes = f" by {process_group.size} processes" if process_group.size > 1 else ""
     reporter.say(f"Training on {hardware}{processes}.")
     plan = BudgetPlan(_make_budget(options, started, reporter))
-    context = RunContext(options=options, trainer=trainer, plan=plan, images=images, start=start)
+    context = RunContext(
+        options=options, trainer=trainer, plan=plan, images=images, image_shape=shape, start=start
+    )
     return PreparedRun(context, encoders, labeled)
 
 

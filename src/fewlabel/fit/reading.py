@@ -4,7 +4,6 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from fewlabel.augment.windows import Indices
 from fewlabel.data.images import Entry, find_duplicates, spelling_key
@@ -13,9 +12,8 @@ from fewlabel.data.reader import ImageSet, describe_failures, read_images
 from fewlabel.data.sources import drop_repeats
 from fewlabel.engine.distributed import SINGLE_PROCESS, ProcessGroup
 from fewlabel.errors import FewlabelError, format_count, format_list
-from fewlabel.fit import near_copies
 from fewlabel.fit.labels import Labels
-from fewlabel.models.ensemble import Resize
+from fewlabel.models import near_copies
 from fewlabel.progress import Reporter
 
 
@@ -88,10 +86,8 @@ def _link_copies(entries: list[Entry], hashes: np.ndarray, reporter: Reporter) -
 
 
 def _link_near_copies(images: ImageSet, labels: Labels, reporter: Reporter) -> Indices:
-    resize = Resize(images.preprocessing.size, near_copies.SIDE)
-    grey = [resize(torch.from_numpy(images.pixels[row]).float().mean(2)) for row in labels.images]
-    rng = np.random.default_rng(0)
-    pairs = near_copies.find_near_copies(torch.stack(grey), labels.indices, rng)
+    grey = near_copies.shrink_to_grey(images.pixels, labels.images)
+    pairs = near_copies.find_near_copies(grey, labels.indices, np.random.default_rng(0))
     sizes = np.bincount(_find_components(pairs, len(labels)))
     if len(sizes := sizes[sizes > 1]):
         reporter.say(

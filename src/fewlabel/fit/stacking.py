@@ -30,15 +30,27 @@ _LEAST_GAIN = 0.003
 class Teacher:
     """A weighted sum of probes.
 
-    `held_out` has its out-of-fold logits for `labels`, and `pool_logits` those for the unlabeled
-    images in the rows `pool`. `weights` are by encoder and the number of features probed.
+    `held_out` has its out-of-fold logits for `labels`, `pool` the rows of the unlabeled images
+    that it labels, and `probes` the weight of each.
     """
 
     labels: Labels
     held_out: Tensor
     pool: Indices
-    pool_logits: Tensor
-    weights: dict[tuple[Encoder, int], float]
+    probes: dict[Probe, float]
+
+    def score_pool(self, fold: np.ndarray | None = None) -> Tensor:
+        """Compute the pool's logits, without this fold of the labels if one is given."""
+        scores = [weight * probe.score(self.pool, fold) for probe, weight in self.probes.items()]
+        return torch.stack(scores).sum(dim=0)
+
+    @property
+    def weights(self) -> dict[tuple[Encoder, int], float]:
+        """The probes' weights, summed by encoder and the number of features probed."""
+        weights: dict[tuple[Encoder, int], float] = defaultdict(float)
+        for probe, weight in self.probes.items():
+            weights[probe.encoder, probe.width] += weight
+        return weights
 
     @property
     def shares(self) -> dict[Encoder, float]:
@@ -71,7 +83,7 @@ def build_teachers(
     is another one only under --prefer speed.
     """
     probes = [probe for encoder in encoders for probe in encoder.fit_probes(run, labels)]
-    learned = labels.groups[np.isin(labels.images, run.find_learned_labels())]
+    learned = labels.groups[run.find_learned_labels(labels.images)]
     usable = labels.can_be_held_out & ~np.isin(labels.groups, learned)
 
     # Before the pool is embedded, which is where a dropped encoder would spend most of its time.
@@ -87,18 +99,15 @@ def build_teachers(
     pool = _choose_pool(run, kept, probes)
     if len(pool):
         probes += [_fit_neighbour_probe(run, encoder, labels, pool) for encoder in kept]
-    scored, pool_scores = usable & _find_scored(probes), [probe.score(pool) for probe in probes]
+    scored = usable & _find_scored(probes)
 
     def stack(members: Collection[Encoder]) -> Teacher:
-        chosen = [at for at, probe in enumerate(probes) if probe.encoder in members]
-        scores, truth, prior = _stack([probes[at] for at in chosen], labels, scored)
-        weights = fit_stacking_weights(scores, truth, prior)
-        weights = weights.new_tensor(run.trainer.process_group.broadcast(weights.tolist()))
-        pool_logits = torch.stack([pool_scores[at] for at in chosen], dim=2) @ weights
-        merged: dict[tuple[Encoder, int], float] = defaultdict(float)
-        for at, weight in zip(chosen, weights.tolist(), strict=True):
-            merged[probes[at].encoder, probes[at].width] += weight
-        return Teacher(labels[scored], scores @ weights, pool, pool_logits, dict(merged))
+        chosen = [probe for probe in probes if probe.encoder in members]
+        scores, truth, prior = _stack(chosen, labels, scored)
+        fitted = fit_stacking_weights(scores, truth, prior)
+        weights = run.trainer.process_group.broadcast(fitted.tolist())
+        held_out = scores @ fitted.new_tensor(weights)
+        return Teacher(labels[scored], held_out, pool, dict(zip(chosen, weights, strict=True)))
 
     teacher = stack(kept)
     if len(encoders) > 1:
@@ -149,7 +158,7 @@ def _choose_pool(run: RunContext, encoders: Sequence[Encoder], probes: Sequence[
         # Small steps, since one that came from the cache says nothing of the next one's time.
         started, step = time.monotonic(), int(np.clip(done // 4, _LEAST_POOL, _MOST_STEP))
         for probe in probes:
-            probe.score(pool[done : done + step])
+            probe.score(pool[done : done + step], None)
         done += step
         late = torch.tensor(2 * time.monotonic() - started > deadline)
         if run.trainer.compute_once(f"{POOL_STAGE} {done}", late.clone):
@@ -161,8 +170,5 @@ def _fit_neighbour_probe(run: RunContext, encoder: Encoder, labels: Labels, pool
     """Fit a probe on features averaged over neighbours, which spreads labels through clusters."""
     features = encoder.embed(run, np.concatenate([labels.images, pool]))
     known, unknown = smooth_over_neighbours(features).split([len(labels), len(pool)])
-    ridge = labels.fit_ridge(known)
     # It can score only the pool, which is all that it is asked for.
-    return Probe(
-        encoder, features.shape[1], ridge.score_held_out(known), lambda _: ridge.score(unknown)
-    )
+    return Probe.fit(encoder, labels, known, lambda rows: unknown)

@@ -1,75 +1,67 @@
-"""Step 5 of `fit`: calibrate the final model, and estimate its accuracy."""
-
-from dataclasses import replace
+"""Step 5 of `fit`: calibrate the final model and estimate its accuracy, from held-out labels."""
 
 import numpy as np
 import torch
 
 from fewlabel.errors import format_list
 from fewlabel.fit.calibration import find_scale
-from fewlabel.fit.early_exit import fit_early_exit
-from fewlabel.fit.labels import Labels
+from fewlabel.fit.cross_validation import HeldOut
 from fewlabel.fit.self_training import Student
-from fewlabel.fit.stacking import Teacher
-from fewlabel.inference.estimate import (
-    TOO_FEW,
-    Estimate,
-    has_enough_labels,
-    weigh_against_selection,
-)
-from fewlabel.inference.head import compute_margins
+from fewlabel.inference.estimate import TOO_FEW, Estimate, balance_weights, has_enough_labels
+from fewlabel.inference.prevalence import estimate_shares
 from fewlabel.progress import Reporter
 
-_STUDENT_GAIN = 0.1  # a student makes about this share fewer mistakes than its teacher
+# Below this ratio of the commonest class to the rarest, the correction would be mostly noise.
+_CLEARLY_UNEQUAL = 3.0
 
 
 @torch.no_grad()
-def calibrate(student: Student, teacher: Teacher, final: Teacher) -> None:
-    """Scale the head's logits, so that its mean confidence on the pool is its expected accuracy.
+def calibrate(student: Student, held_out: HeldOut) -> None:
+    """Scale the head's logits, so that the mean confidence on held-out labels is their accuracy.
 
-    That lies between those of its `teacher` and of its own encoders, `final`, before they were
-    taught. Then fit its early exit. With no pool, the head keeps the scale that stacking gave it.
+    With too few labels, the head keeps the scale that stacking gave it.
     """
-    if len(teacher.pool):
-        head, pool = student.head, student.features[-len(teacher.pool) :]
-        scale = find_scale(
-            head(pool), (predict_confidence(teacher) + predict_confidence(final)) / 2
-        )
-        for weight in head.linear.parameters():
+    if has_enough_labels(held_out.labels.counts):
+        weights = balance_weights(held_out.weights, held_out.labels.indices)
+        # Half a mistake is added, or a run without any would leave no doubt.
+        count = len(weights)
+        accuracy = (count * np.average(held_out.right, weights=weights) + 0.5) / (count + 1)
+        scale = find_scale(held_out.logits, accuracy, torch.from_numpy(weights))
+        for weight in student.head.linear.parameters():
             weight.mul_(scale)
-        head.early_exit = fit_early_exit(student.network, head, pool)
 
 
-def predict_confidence(teacher: Teacher) -> float:
-    """Predict the student's accuracy on the pool, which its mean confidence should equal.
+@torch.no_grad()
+def estimate_pool_shares(
+    student: Student, estimate: Estimate | None, reporter: Reporter
+) -> np.ndarray | None:
+    """Estimate the classes' shares of the unlabeled images.
 
-    The teacher's probabilities are steady but run low, and its held-out accuracy is fair but noisy.
+    None unless they are clearly unequal, and the model is clearly better than chance.
     """
-    probabilities = teacher.pool_logits.softmax(dim=1)
-    own = float(probabilities.amax(dim=1).mean())
-    estimate = estimate_accuracy(teacher, probabilities.sum(dim=0).numpy())
-    accuracy = (own + estimate.accuracy) / 2 if estimate else own
-    return accuracy + _STUDENT_GAIN * min(accuracy, 1 - accuracy)
-
-
-def estimate_accuracy(teacher: Teacher, counts: np.ndarray) -> Estimate | None:
-    """Estimate the accuracy for classes with these `counts`. None if too few were held out."""
-    labels, own = teacher.labels, teacher.labels.counts
-    if not has_enough_labels(own):
+    if not (len(student.pool) and estimate and estimate.low > 1 / student.head.linear.out_features):
         return None
-    right = teacher.held_out.argmax(dim=1).numpy() == labels.indices
-    margins = (compute_margins(x).numpy() for x in (teacher.held_out, teacher.pool_logits))
-    selection = weigh_against_selection(*margins)
-    weights = selection * counts[labels.indices] / own[labels.indices]
+    counts = len(student.pool) * estimate_shares(student.head(student.pool).softmax(dim=1).numpy())
+    shares = (counts + 1) / (counts + 1).sum()  # so that no class is impossible
+    if shares.max() < _CLEARLY_UNEQUAL * shares.min():
+        return None
+    reporter.say(
+        f"The classes seem to make up from {shares.min():.1%} to {shares.max():.1%} of the "
+        "unlabeled images. The confidence allows for that."
+    )
+    return shares
+
+
+def announce_estimate(held_out: HeldOut, reporter: Reporter) -> Estimate | None:
+    """Estimate the balanced accuracy, and tell the user. None if too few labels were held out."""
+    labels = held_out.labels
+    if not has_enough_labels(labels.counts):
+        reporter.say(TOO_FEW)
+        return None
+    right, weights = held_out.right, held_out.weights
     estimate = Estimate.from_predictions(right, labels.indices, labels.groups, weights)
-    return replace(estimate, reweighted=bool(np.ptp(selection)))
-
-
-def announce_estimate(teacher: Teacher, labels: Labels, reporter: Reporter) -> Estimate | None:
-    """Estimate the accuracy for images like the labeled ones, and tell the user."""
-    estimate = estimate_accuracy(teacher, labels.counts)
-    reporter.say(str(estimate or TOO_FEW))
-    if estimate and len(missing := np.flatnonzero(teacher.labels.counts == 0)):
+    reporter.say(str(estimate))
+    if len(missing := np.flatnonzero(labels.counts == 0)):
         names = format_list(repr(labels.classes[index]) for index in missing)
         reporter.warn(f"The estimate leaves out {names}, of which no label could be held out.")
     return estimate

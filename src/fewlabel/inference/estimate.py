@@ -1,6 +1,7 @@
 """Estimate a model's accuracy from held-out predictions of its few labels."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Self
 
 import numpy as np
@@ -10,20 +11,22 @@ from fewlabel.augment.windows import Indices
 _LEAST_LABELS = 5
 TOO_FEW = (
     f"No accuracy estimate: there are too few labels to tell. To get one, give {_LEAST_LABELS} "
-    "labels a class, from at least two groups, that the model of --init was not trained on."
+    "labels a class, from at least two groups, that were not confirmed in bulk, and that the model "
+    "of --init was not trained on."
 )
 
-_Z = 1.645  # for 90%
-# The saved model learns from more labels, and for longer, than those that were scored.
-_ROOM_ABOVE = 0.45  # of the width of Wilson's interval
+LEVEL = 0.95  # of every interval
+_Z = NormalDist().inv_cdf((1 + LEVEL) / 2)
 _STRATA, _EVIDENCE_OF_SELECTION = 3, 3.0
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """An estimate of the accuracy, from 0 to 1, with a 90% interval from `low` to `high`.
+    """An estimate of the accuracy, from 0 to 1, with an interval from `low` to `high`.
 
-    It is `reweighted` if the labeled images were harder than the unlabeled ones.
+    It is `balanced`, the mean of the classes' recalls, and its interval's `level` is 95%. Only
+    models of formats 1 to 3 have the defaults below. It is `reweighted` if the labeled images were
+    harder than the unlabeled ones.
     """
 
     accuracy: float
@@ -32,23 +35,26 @@ class Estimate:
     balanced_accuracy: float
     images: int
     reweighted: bool = False
+    balanced: bool = False
+    level: float = 0.9
 
     @classmethod
     def from_predictions(
         cls, right: np.ndarray, labels: Indices, groups: Indices, weights: np.ndarray
     ) -> Self:
-        """Estimate the accuracy from whether each held-out prediction was `right`."""
-        shares = weights / weights.sum()
-        accuracy = float(np.average(right, weights=weights))
+        """Estimate the balanced accuracy from whether each held-out prediction was `right`.
+
+        `weights` count within each class.
+        """
+        shares = balance_weights(weights, labels)
+        accuracy = float(np.average(right, weights=shares))
         count = 1 / np.square(shares).sum()
         # The images of a group err together, and so count as fewer.
         variance = np.square(np.bincount(groups, shares * (right - accuracy))).sum()
         if 0 < accuracy < 1 and variance > 0:
             count = min(count, accuracy * (1 - accuracy) / variance)
         low, high = compute_wilson_interval(accuracy, float(count))
-        recalls = [np.average(right, weights=weights * (labels == c)) for c in np.unique(labels)]
-        high = min(1.0, high + _ROOM_ABOVE * (high - low))
-        return cls(accuracy, low, high, float(np.mean(recalls)), len(right))
+        return cls(accuracy, low, high, accuracy, len(right), bool(np.ptp(weights)), True, LEVEL)
 
     @property
     def basis(self) -> str:
@@ -57,9 +63,14 @@ class Estimate:
 
     def __str__(self) -> str:
         return (
-            f"Estimated accuracy {self.accuracy:.1%}, with a 90% interval of {self.low:.1%} to "
-            f"{self.high:.1%}; balanced accuracy {self.balanced_accuracy:.1%}. {self.basis}"
+            f"Estimated {'balanced ' * self.balanced}accuracy {self.accuracy:.1%}, with a "
+            f"{self.level:.0%} interval of {self.low:.1%} to {self.high:.1%}. {self.basis}"
         )
+
+
+def balance_weights(weights: np.ndarray, labels: Indices) -> np.ndarray:
+    """Scale the weights so that each class has an equal share of a total of 1."""
+    return weights / np.bincount(labels, weights)[labels] / len(np.unique(labels))
 
 
 def has_enough_labels(counts: np.ndarray) -> bool:
@@ -68,10 +79,11 @@ def has_enough_labels(counts: np.ndarray) -> bool:
 
 
 def compute_wilson_interval(share: float, count: float) -> tuple[float, float]:
-    """Compute Wilson's 90% interval for a share that was measured on `count` cases."""
+    """Compute Wilson's interval for a share that was measured on `count` cases."""
     centre = share + _Z**2 / (2 * count)
     reach = _Z * (share * (1 - share) / count + _Z**2 / (4 * count**2)) ** 0.5
-    return max(0.0, (centre - reach) / (1 + _Z**2 / count)), (centre + reach) / (1 + _Z**2 / count)
+    low, high = ((centre + side * reach) / (1 + _Z**2 / count) for side in (-1, 1))
+    return max(0.0, min(low, share)), min(1.0, max(high, share))
 
 
 def weigh_against_selection(labeled: np.ndarray, unlabeled: np.ndarray) -> np.ndarray:

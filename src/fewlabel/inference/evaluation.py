@@ -6,12 +6,13 @@ from itertools import compress, zip_longest
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from fewlabel.data.images import Entry, make_no_labels_error, sort_classes, spelling_key
-from fewlabel.data.reader import describe_failures
+from fewlabel.data.reader import ImageSet, describe_failures
 from fewlabel.errors import format_count, format_list
 from fewlabel.inference.model import Model
-from fewlabel.inference.parts import Outputs
+from fewlabel.inference.parts import Outputs, apply_in_parts, join_parts
 from fewlabel.inference.thresholds import (
     OperatingPoint,
     check_probability,
@@ -19,7 +20,8 @@ from fewlabel.inference.thresholds import (
     count_contested,
     find_operating_point,
 )
-from fewlabel.progress import Reporter
+from fewlabel.models.near_copies import shrink_to_grey
+from fewlabel.progress import Reporter, ShowProgress
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,8 @@ class Evaluation:
     `confusion[i][j]` counts the images of `classes[i]` that were taken for `classes[j]`.
     `new_classes`, which the model does not know, come last, and their images count as wrong.
     `overlap` counts the images whose pixels the model was trained on with a label, and
-    `unlabeled_overlap` those that it saw without one.
+    `unlabeled_overlap` those that it saw without one. `near_copies` counts the further images that
+    are changed copies of labeled ones. `accuracy_without_overlap` leaves those out too.
     """
 
     images: int
@@ -58,15 +61,17 @@ class Evaluation:
     overlap: int
     unlabeled_overlap: int
     accuracy_without_overlap: float | None
+    near_copies: int
 
     def __str__(self) -> str:
         lines = [
             f"Accuracy {_format_percent(self.accuracy)} on {format_count(self.images, 'image')}; "
             f"balanced accuracy {_format_percent(self.balanced_accuracy)}"
         ]
-        if self.overlap:
+        if self.overlap or self.near_copies:
+            copies = f", and on near-copies of {self.near_copies:,}" if self.near_copies else ""
             lines.append(
-                f"Overlap: it was trained on {self.overlap:,} of them; "
+                f"Overlap: it was trained on {self.overlap:,} of them{copies}; "
                 f"accuracy on the rest {_format_percent(self.accuracy_without_overlap)}"
             )
         if self.unlabeled_overlap:
@@ -93,10 +98,11 @@ def _format_percent(share: float | None) -> str:
 
 @dataclass(frozen=True)
 class Checked:
-    """Labeled images, with the index of each one's class and the predicted probabilities."""
+    """Labeled images, with the indices of their true and predicted classes, and probabilities."""
 
     entries: Sequence[Entry]
     truth: np.ndarray
+    predicted: np.ndarray
     probabilities: np.ndarray
 
 
@@ -109,6 +115,21 @@ def evaluate(
 ) -> tuple[Evaluation, Outputs, Checked]:
     """Score a classifier. Also return the scored images' embeddings and probabilities."""
     recall = None if recall is None else check_probability("recall", recall)
+    labeled = select_labeled(entries, reporter)
+    model.require_head()
+    outputs, is_copy = _embed_and_find_copies(model, labeled, device, reporter)
+    if outputs.failures:
+        reporter.warn(describe_failures(outputs.failures))
+    classes, truth = index_labels(model, outputs.entries)
+    predicted, probabilities = model.decide(model.classify_features(outputs.values))
+    probabilities = np.pad(probabilities, ((0, 0), (0, len(classes) - len(model.classes))))
+    checked = Checked(outputs.entries, truth, predicted, probabilities)
+    scores = _compute_scores(model, outputs, is_copy, classes, checked, reporter, recall)
+    return scores, outputs, checked
+
+
+def select_labeled(entries: Sequence[Entry], reporter: Reporter) -> list[Entry]:
+    """Keep the images that have a label, of which there must be some."""
     labeled = [entry for entry in entries if entry.label is not None]
     if not labeled:
         raise make_no_labels_error(len(entries))
@@ -116,18 +137,27 @@ def evaluate(
         reporter.warn(
             f"Left out {format_count(len(entries) - len(labeled), 'image')} with no label."
         )
-    model.require_head()
-    outputs = model.embed(labeled, device, reporter)
-    if outputs.failures:
-        reporter.warn(describe_failures(outputs.failures))
-    classes, truth = _index_labels(model, outputs.entries)
-    new = len(classes) - len(model.classes)
-    probabilities = np.pad(model.classify_features(outputs.values), ((0, 0), (0, new)))
-    checked = Checked(outputs.entries, truth, probabilities)
-    return _compute_scores(model, outputs, classes, checked, reporter, recall), outputs, checked
+    return labeled
 
 
-def _index_labels(model: Model, entries: Sequence[Entry]) -> tuple[list[str], np.ndarray]:
+def _embed_and_find_copies(
+    model: Model, entries: Sequence[Entry], device: torch.device, reporter: Reporter
+) -> tuple[Outputs, np.ndarray]:
+    """Compute the features, and tell which images are near-copies of labeled training images."""
+
+    def compute(images: ImageSet, show: ShowProgress) -> Tensor:
+        is_copy = np.zeros(len(images.pixels), bool)
+        if model.fingerprints:
+            is_copy = model.fingerprints.find_copies(shrink_to_grey(images.pixels))
+        features = model.compute_features(device, images, show)
+        return torch.cat([features, torch.from_numpy(is_copy)[:, None]], dim=1)
+
+    parts = apply_in_parts(compute, model.preprocessing, entries, reporter)
+    outputs = join_parts(parts, len(entries))
+    return replace(outputs, values=outputs.values[:, :-1]), outputs.values[:, -1] > 0
+
+
+def index_labels(model: Model, entries: Sequence[Entry]) -> tuple[list[str], np.ndarray]:
     """List the model's classes and then any new ones, and index each entry's label in those."""
     known = [str(label) for label in model.classes]
     spellings = {spelling_key(name): name for name in known}
@@ -140,6 +170,7 @@ def _index_labels(model: Model, entries: Sequence[Entry]) -> tuple[list[str], np
 def _compute_scores(
     model: Model,
     outputs: Outputs,
+    is_copy: np.ndarray,
     classes: list[str],
     checked: Checked,
     reporter: Reporter,
@@ -151,17 +182,19 @@ def _compute_scores(
         reporter.warn(
             f"The model lacks the classes {format_list(new)}. Their images count as wrong."
         )
-    confusion, predicted = np.zeros((len(classes), len(classes)), int), probabilities.argmax(axis=1)
+    confusion, predicted = np.zeros((len(classes), len(classes)), int), checked.predicted
     np.add.at(confusion, (actual, predicted), 1)
 
     trained_on = np.isin(outputs.hashes, model.seen.labeled)
-    if trained_on.any():
-        names = format_list(entry.name for entry in compress(outputs.entries, trained_on))
-        reporter.warn(
-            f"The model was trained on {format_count(int(trained_on.sum()), 'image')} of these, "
-            f"which flatters its scores: {names}."
-        )
-    right_on_new = (actual == predicted)[~trained_on]
+    is_copy = is_copy & ~trained_on
+    for flags, what in (trained_on, ""), (is_copy, "near-copies of "):
+        if flags.any():
+            names = format_list(entry.name for entry in compress(outputs.entries, flags))
+            reporter.warn(
+                f"The model was trained on {what}{format_count(int(flags.sum()), 'image')} of "
+                f"these, which flatters its scores: {names}."
+            )
+    right_on_new = (actual == predicted)[~(trained_on | is_copy)]
 
     totals = np.stack([confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)], axis=1)
     per_class = {
@@ -195,4 +228,5 @@ def _compute_scores(
         overlap=int(trained_on.sum()),
         unlabeled_overlap=int(np.isin(outputs.hashes, model.seen.unlabeled).sum()),
         accuracy_without_overlap=float(right_on_new.mean()) if len(right_on_new) else None,
+        near_copies=int(is_copy.sum()),
     )

@@ -42,13 +42,17 @@ class Deployed(nn.Module):
         super().__init__()
         self.classes, self.preprocessing = list(model.classes), model.preprocessing
         self.network, self.head = deepcopy(model.network), deepcopy(model.head)
+        self.shares = model.get_shares()
+        self.log_shares = nn.Buffer(torch.from_numpy(self.shares).log().float())
         self.cpu().eval()
 
     def forward(self, images: Tensor) -> Tensor:
         if images.shape[1:3] != (size := self.preprocessing.size, size):
             raise FewlabelError(_RESIZE_RULE.format(size=size))
         features = self.network(scale_pixels(images, self.preprocessing))
-        return features if self.head is None else self.head(features).softmax(dim=1)
+        if self.head is None:
+            return features
+        return (self.head(features) + self.log_shares).softmax(dim=1)
 
 
 def export_onnx(model: Model, file: Path, *, overwrite: bool = False) -> float:
@@ -103,6 +107,7 @@ def _convert_to_onnx(module: Deployed) -> bytes:
     program.model.metadata_props.update(
         fewlabel=__version__,
         classes=json.dumps(module.classes),
+        shares=json.dumps(module.shares.tolist()),
         preprocessing=json.dumps(asdict(preprocessing)),
         resize=_RESIZE_RULE.format(size=preprocessing.size)
         + ("" if preprocessing.dtype == "uint8" else _FILL_RULE),

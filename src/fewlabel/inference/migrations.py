@@ -10,10 +10,13 @@ Tensors = dict[str, Tensor]
 
 
 def migrate(description: dict[str, Any], tensors: Tensors) -> tuple[dict[str, Any], Tensors]:
-    """Return the description and the tensors in format 3.
+    """Return the description and the tensors in format 4.
 
-    Formats 1 and 2 have one network, which becomes the only branch.
+    Formats 1 to 3 record no shares and no shape. Formats 1 and 2 have one network, which becomes
+    the only branch.
     """
+    if description["format"] < 4:
+        description = description | {"shares": None, "image_shape": None}
     if description["format"] >= 3:
         return description, tensors
     network, preprocessing = description["network"], description["preprocessing"]

@@ -7,20 +7,24 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
+from torch import Tensor
 
 from fewlabel import __version__
 from fewlabel.config import Options
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.errors import FewlabelError
+from fewlabel.inference.fingerprints import Fingerprints
 from fewlabel.inference.head import EarlyExit, Head
 from fewlabel.inference.migrations import migrate
 from fewlabel.inference.model import Model, Seen
+from fewlabel.inference.novelty import NoveltyDetector
 from fewlabel.models.ensemble import Branch, Ensemble
 from fewlabel.outputs import Manifest, OutputFolder, compute_checksum
 
-FORMAT = 3
+FORMAT = 4
 _DESCRIPTION, _WEIGHTS = "model.json", "weights.safetensors"
 _MOST_BYTES = {_DESCRIPTION: 10**7, _WEIGHTS: 2 * 10**9}
 _MOST_BRANCHES = 8
@@ -59,12 +63,19 @@ def write_model(model: Model, folder: OutputFolder) -> None:
     tensors = {
         name: w.cpu().contiguous() for name, w in model.collect_modules().state_dict().items()
     }
-    tensors |= {f"seen.{name}": torch.from_numpy(x) for name, x in vars(model.seen).items()}
+    arrays = {f"seen.{name}": x for name, x in vars(model.seen).items()}
+    if model.fingerprints:
+        arrays |= {f"fingerprints.{name}": x for name, x in vars(model.fingerprints).items()}
+    if model.confusion is not None:
+        arrays["confusion"] = model.confusion.astype(np.int32)
+    tensors |= {name: torch.from_numpy(x).contiguous() for name, x in arrays.items()}
     weights = safetensors.torch.save(tensors)
     description = {
         "format": FORMAT,
         "fewlabel": __version__,
         "classes": model.classes,
+        "shares": None if model.shares is None else model.shares.tolist(),
+        "image_shape": model.image_shape,
         "preprocessing": asdict(model.preprocessing),
         "branches": [branch.describe() for branch in model.network.branches],
         "settings": model.settings,
@@ -138,13 +149,33 @@ def _read(folder: Path, description: dict[str, Any]) -> Model:
         head = Head(network.width, len(classes)) if classes else None
     if head and "head.early_exit.margin" in tensors:
         head.early_exit = EarlyExit(network.width)
+    arrays, has_novelty = _take_arrays(tensors, "fingerprints."), "novelty.threshold" in tensors
+    shape = _read_positive(description["image_shape"], 2, "image_shape")
     model = Model(
         preprocessing=preprocessing,
         network=network,
         head=head,
         classes=classes,
         settings=dict(description["settings"]),
-        seen=Seen(*(tensors.pop(f"seen.{name}").numpy() for name in ("labeled", "unlabeled"))),
+        seen=Seen(**_take_arrays(tensors, "seen.")),
+        shares=_read_positive(description["shares"], len(classes), "shares"),
+        confusion=_take_arrays(tensors, "confusion").get(""),
+        image_shape=None if shape is None else (int(shape[0]), int(shape[1])),
+        novelty=NoveltyDetector(network.widths, len(classes)) if has_novelty else None,
+        fingerprints=Fingerprints(**arrays) if arrays else None,
     )
     model.collect_modules().eval().load_state_dict(tensors)
     return model
+
+
+def _take_arrays(tensors: dict[str, Tensor], prefix: str) -> dict[str, np.ndarray]:
+    """Remove the tensors whose names start so, and return them by the rest of their names."""
+    names = [name for name in tensors if name.startswith(prefix)]
+    return {name.removeprefix(prefix): tensors.pop(name).numpy() for name in names}
+
+
+def _read_positive(values: Any, count: int, name: str) -> np.ndarray | None:
+    numbers = None if values is None else np.array(values, float)
+    if numbers is not None and not (numbers.shape == (count,) and (numbers > 0).all()):
+        raise FewlabelError(f"{name} is not {count} positive numbers")
+    return numbers

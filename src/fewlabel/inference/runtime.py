@@ -1,6 +1,7 @@
 """Run networks on stored images: the one path that training and all later commands share."""
 
 import hashlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -56,7 +57,9 @@ def compute_features(
     features, cache = np.empty((len(pixels), branch.network.width), np.float32), None
     if len(pixels) >= LEAST_FOR_CACHE:
         facts = (__version__, torch.__version__, device.type, reduced, preprocessing)
-        settings = f"{facts} {branch.describe()} {_hash_weights(branch)}"
+        # As it will be once the model is saved and loaded, when its tuples have become lists.
+        layout = json.loads(json.dumps(branch.describe()))
+        settings = f"{facts} {layout} {_hash_weights(branch)}"
         cache = Cache(".features", settings, hash_images(pixels.cpu().numpy()))
     missing = np.arange(len(pixels))
     for rows, found in cache.fetch() if cache else ():

@@ -49,11 +49,16 @@ def check_probability(name: str, value: object) -> float:
     return float(value)
 
 
-def choose_classes(probabilities: np.ndarray, thresholds: Mapping[int, float]) -> np.ndarray:
-    """Choose each row's likeliest class that reaches its threshold, or else that has none."""
-    scores = probabilities.astype(np.float64)
+def choose_classes(
+    probabilities: np.ndarray, thresholds: Mapping[int, float], ranking: np.ndarray | None = None
+) -> np.ndarray:
+    """Choose each row's best class that reaches its threshold, or else that has none.
+
+    The best has the highest `ranking`, from 0 to 1, which by default is its probability.
+    """
+    scores = (probabilities if ranking is None else ranking).astype(np.float64)
     for place, threshold in thresholds.items():
-        scores[:, place] += np.where(scores[:, place] >= threshold, 2, -2)
+        scores[:, place] += np.where(probabilities[:, place] >= np.float64(threshold), 2, -2)
     return scores.argmax(axis=1)
 
 

@@ -1,1 +1,1 @@
-"""Help with labelling: which images to label next, and a page to label them on."""
+"""Help with labelling: which images to label next, and an app to label them in."""

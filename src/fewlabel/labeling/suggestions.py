@@ -1,28 +1,30 @@
-"""Suggest which images to label, in a table and on a page."""
+"""Suggest which images to label."""
 
 import re
 from codecs import BOM_UTF8
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from fewlabel.config import SuggestOptions
-from fewlabel.data.images import Entry, sort_classes
-from fewlabel.data.reader import describe_failures
+from fewlabel.data.images import Entry
+from fewlabel.data.reader import Failures, PartReader, describe_failures, make_unreadable_error
+from fewlabel.data.sources import Images, find_candidates, find_images
 from fewlabel.data.tables import format_paths, write_table
 from fewlabel.errors import FewlabelError, format_count
 from fewlabel.inference.head import compute_margins
 from fewlabel.inference.model import Model
 from fewlabel.labeling.coverage import draw_candidates, select_covering
-from fewlabel.labeling.page import render_labelling_page
+from fewlabel.models.neighbours import whiten
 from fewlabel.outputs import OutputFile
 from fewlabel.progress import Reporter
-from fewlabel.report.pages import write_page
 
-_AT_A_TIME = 4096
+_POOL = 5000  # the work is quadratic in this, and no longer in the number of images
+_AT_A_TIME, _READ_AT_A_TIME = 4096, 128
 _UNFILLED_ROW = re.compile(rb'("([^"]|"")*"|[^,\t]*)[,\t]')
 
 
@@ -34,26 +36,13 @@ class Suggestion:
     index: int
 
 
-@dataclass(frozen=True)
-class SuggestionFiles:
-    """The table to fill in, and the labelling page beside it."""
-
-    table: OutputFile
-    page: OutputFile
-
-
-def prepare_files(table: Path, *, overwrite: bool, reads: object) -> SuggestionFiles:
-    """Check that a table and its page may be written. Labels are never even moved aside."""
+def prepare_table(table: Path, *, overwrite: bool, reads: object) -> OutputFile:
+    """Check that the table may be written. Labels are never even moved aside."""
     if table.is_file() and not _is_unfilled(table):
         raise FewlabelError(
             f"{table} holds labels or other data, so it is never replaced. Choose another name."
         )
-    page = table.with_suffix(".html")
-    if page == table:
-        raise FewlabelError(f"{table} is the name of the page. Give the table's, ending in .csv.")
-    return SuggestionFiles(
-        *(OutputFile(f, overwrite=overwrite, reads=reads) for f in (table, page))
-    )
+    return OutputFile(table, overwrite=overwrite, reads=reads)
 
 
 def _is_unfilled(table: Path) -> bool:
@@ -66,13 +55,57 @@ def _is_unfilled(table: Path) -> bool:
 
 def suggest(
     model: Model,
+    images: Images,
+    labeled: Images,
+    options: SuggestOptions,
+    device: torch.device,
+    reporter: Reporter,
+) -> list[Suggestion]:
+    """Pick the images most worth labelling, or a random sample."""
+    reading = options.adapt_to(model.settings, model.preprocessing.bands)
+    if options.random:
+        places = {e: at for at, e in enumerate(find_images(images, reporter, None, reading))}
+        chosen = _draw_at_random(model, [*places], options, reporter)
+    else:
+        places, known = find_candidates(images, labeled, reporter, reading)
+        chosen = _select_useful(model, [*places], known, options, device, reporter)
+    if not chosen:
+        raise FewlabelError("Each of these images has a label already. Give more images.")
+    if len(chosen) < options.count:
+        reporter.warn(f"Only {format_count(len(chosen), 'different image')} had no label.")
+    return [Suggestion(entry.name, places[entry]) for entry in chosen]
+
+
+def _draw_at_random(
+    model: Model, entries: Sequence[Entry], options: SuggestOptions, reporter: Reporter
+) -> list[Entry]:
+    """Draw from the usable images whose labels the model has not learned. It reads no others."""
+    shuffled = [entries[at] for at in np.random.default_rng(options.seed).permutation(len(entries))]
+    chosen: list[Entry] = []
+    failures: Failures = {}
+    with PartReader(shuffled, model.preprocessing, []) as reader:
+        for start in range(0, len(shuffled), _READ_AT_A_TIME):
+            images = reader.read(range(start, min(start + _READ_AT_A_TIME, len(shuffled))))
+            chosen += compress(images.entries, ~np.isin(images.hashes, model.seen.labeled))
+            failures |= images.failures
+            if len(chosen) >= options.count:
+                break
+    if len(failures) == len(entries):
+        raise make_unreadable_error(failures)
+    if failures:
+        reporter.warn(describe_failures(failures))
+    return chosen[: options.count]
+
+
+def _select_useful(
+    model: Model,
     entries: Sequence[Entry],
     labeled: Sequence[Entry],
     options: SuggestOptions,
     device: torch.device,
     reporter: Reporter,
 ) -> list[Entry]:
-    """Pick the images most worth labelling: uncertain, diverse, and not labeled already."""
+    """Select images that are uncertain, diverse, and not labeled already."""
     outputs = model.embed(entries, device, reporter)
     if outputs.failures:
         reporter.warn(describe_failures(outputs.failures))
@@ -84,17 +117,13 @@ def suggest(
     firsts = np.unique(outputs.hashes, return_index=True)[1]
     rows = np.sort(firsts[~done[firsts]])
     if not len(rows):
-        raise FewlabelError("Each of these images has a label already. Give more images.")
-    if len(rows) < options.count:
-        reporter.warn(f"Only {format_count(len(rows), 'different image')} had no label.")
-
-    weights, count = (
-        _measure_uncertainty(model, outputs.values)[rows],
-        min(options.count, len(rows)),
-    )
-    pool, weights = draw_candidates(weights, count, np.random.default_rng(options.seed))
-    known = np.concatenate([known, outputs.values[done]])
-    chosen = select_covering(outputs.values[rows[pool]], weights, known, count)
+        return []
+    weights = _measure_uncertainty(model, outputs.values)[rows]
+    count = min(options.count, len(rows))
+    pool, weights = draw_candidates(weights, _POOL, np.random.default_rng(options.seed))
+    features = np.concatenate([outputs.values[rows[pool]], known, outputs.values[done]])
+    points, known = np.split(whiten(torch.from_numpy(features)).numpy(), [len(pool)])
+    chosen = select_covering(points, weights, known, count)
     return [outputs.entries[row] for row in rows[pool[chosen]]]
 
 
@@ -107,16 +136,8 @@ def _measure_uncertainty(model: Model, embeddings: np.ndarray) -> np.ndarray:
     return 1 - torch.cat(leads).numpy()
 
 
-def write_suggestions(
-    files: SuggestionFiles, model: Model, chosen: Sequence[Entry], labeled: Sequence[Entry]
-) -> None:
-    """Write the table of the chosen images, and the page for labelling them."""
-    labels = {*model.classes, *(entry.label for entry in labeled)} - {None}
-    classes = [str(label) for label in sort_classes(map(str, labels))]
-    table = files.table.path
-    page = render_labelling_page(table.stem, chosen, classes, model.preprocessing.stack)
-    paths = format_paths(table, (entry.name for entry in chosen))
-    with files.table.write() as draft:
+def write_suggestions(table: OutputFile, chosen: Sequence[Suggestion]) -> None:
+    """Write the table of the chosen images."""
+    paths = format_paths(table.path, (image.path for image in chosen))
+    with table.write() as draft:
         write_table(draft, ("path", "label"), ([path, ""] for path in paths))
-    with files.page.write() as draft:
-        write_page(draft, page)

@@ -71,7 +71,8 @@ class Ensemble(nn.Module):
     def __init__(self, branches: Iterable[Branch]) -> None:
         super().__init__()
         self.branches = cast(Sequence[Branch], nn.ModuleList(branches))
-        self.width: int = sum(branch.network.width for branch in self.branches)
+        self.widths: list[int] = [branch.network.width for branch in self.branches]
+        self.width = sum(self.widths)
 
     def get_branch(self, encoder: str) -> Branch | None:
         """Return the branch of the encoder with this name, if there is one."""

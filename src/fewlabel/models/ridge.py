@@ -24,7 +24,8 @@ class Ridge:
     """Fits `labels`, (n), from `features`, (n, width). Every class weighs the same.
 
     Rows with one number in `groups` are held out together; by default, each is alone.
-    `penalty` is for standardised features, and `sample_weight` counts within each class.
+    `penalty` is for rows of about unit length, which `standardise` makes them, and
+    `sample_weight` counts within each class.
     """
 
     def __init__(
@@ -36,8 +37,11 @@ class Ridge:
         *,
         penalty: float = PENALTY,
         sample_weight: np.ndarray | None = None,
+        standardise: bool = True,
     ) -> None:
         self._centre, self._scale = measure_standardisation(features.double())
+        if not standardise:
+            self._scale = torch.ones_like(self._scale)
         self._known = known = self._standardise(features)
         self._groups = torch.arange(len(labels)) if groups is None else torch.from_numpy(groups)
         targets = functional.one_hot(torch.from_numpy(labels), classes).double()

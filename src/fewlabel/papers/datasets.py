@@ -9,7 +9,7 @@ import numpy as np
 
 from fewlabel.data.images import Entry, Pixels, make_no_labels_error, sort_classes
 from fewlabel.data.preprocessing import Decoding, Preprocessing
-from fewlabel.data.reader import describe_failures, measure_typical_side, read_images
+from fewlabel.data.reader import describe_failures, measure_typical_shape, read_images
 from fewlabel.data.sources import find_labeled
 from fewlabel.data.splits import Purpose
 from fewlabel.errors import FewlabelError
@@ -181,7 +181,7 @@ def _read_class_folders(
     train, test = find_split("train"), find_split("test")
     held_out = {entry.name for entry in test} - {entry.name for entry in train}
     entries = train + [entry for entry in test if entry.name in held_out]
-    size = size or int(np.clip(measure_typical_side(entries, stack), 8, 96))
+    size = size or int(np.clip(max(measure_typical_shape(entries, stack) or [0]), 8, 96))
     images = read_images(entries, Decoding(size=size, stack=stack), reporter)
     if images.failures:
         reporter.warn(describe_failures(images.failures))

@@ -2,7 +2,10 @@
 
 import json
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,22 +13,45 @@ from torch import Tensor
 
 from fewlabel.data.images import find_duplicates
 from fewlabel.fit.calibration import TYPICAL_SCALE
-from fewlabel.fit.findings import Findings
-from fewlabel.inference.estimate import TOO_FEW, compute_wilson_interval
+from fewlabel.fit.findings import Findings, Trained
+from fewlabel.inference.estimate import LEVEL, TOO_FEW, compute_wilson_interval
 from fewlabel.inference.evaluation import Checked, Evaluation
 from fewlabel.inference.model import Model
 from fewlabel.inference.parts import Outputs
 from fewlabel.outputs import OutputFile
 from fewlabel.report import charts
+from fewlabel.report.destinations import locate_fit_reports, prepare_report
+from fewlabel.report.methods import describe_methods
 from fewlabel.report.pages import render_page, write_page
 from fewlabel.report.thumbnails import encode_data_urls, render_thumbnails
 
-_SUSPECTS, _THUMBNAIL = 75, 128
+_SUSPECTS, _UNFAMILIAR, _THUMBNAIL = 75, 28, 128
+_COMMONEST_CONFUSIONS = 15
 _MOST_LISTED = 200
 _LEAST_ON_MAP, _MOST_ON_MAP, _STEPS_A_POINT = 250, 1000, 6  # so that it takes little of a run
 
 
-def write_metrics(file: OutputFile, findings: Findings) -> None:
+@dataclass(frozen=True)
+class FitReports:
+    """The report and the metrics that `fit` writes beside its model."""
+
+    page: OutputFile
+    metrics: OutputFile
+
+    @classmethod
+    def prepare(cls, model: Path, *, overwrite: bool, reads: object) -> Self:
+        """Check that both may be written."""
+        files = locate_fit_reports(model)
+        return cls(*(prepare_report(file, overwrite=overwrite, reads=reads) for file in files))
+
+    def write(self, trained: Trained) -> None:
+        """Write both."""
+        assert trained.findings
+        _write_metrics(self.metrics, trained.findings)
+        write_fit_report(self.page, trained.model, trained.findings)
+
+
+def _write_metrics(file: OutputFile, findings: Findings) -> None:
     """Write each stage's loss curve as JSON lines."""
     rows = (
         {"stage": stage, "step": step, "loss": round(loss, 5)}
@@ -42,13 +68,12 @@ def write_fit_report(file: OutputFile, model: Model, findings: Findings) -> None
     own = findings.features[: len(labels)]
     # The network has learned these labels, so its own view counts only where none was held out.
     logits = TYPICAL_SCALE * labels.fit_ridge(own).score_held_out(own)
-    held_out = np.isin(labels.images, findings.held_out_labels.images)
-    logits[torch.from_numpy(held_out)] = findings.held_out_logits
+    held_out = np.isin(labels.images, findings.held_out.labels.images)
+    logits[torch.from_numpy(held_out)] = findings.held_out.logits
     rows = np.flatnonzero(labels.can_be_held_out)
     entries = [findings.entries[row] for row in labels.images[rows]]
-    checked = Checked(entries, labels.indices[rows], logits.softmax(dim=1).numpy()[rows])
-    confusion = np.zeros((len(labels.classes),) * 2, int)
-    np.add.at(confusion, (labels.indices[held_out], logits.argmax(dim=1).numpy()[held_out]), 1)
+    probabilities = logits.softmax(dim=1).numpy()[rows]
+    checked = Checked(entries, labels.indices[rows], probabilities.argmax(axis=1), probabilities)
 
     labeled = sum(entry.label is not None for entry in findings.entries)
     steps = sum(model.settings["steps"].values())
@@ -57,13 +82,15 @@ def write_fit_report(file: OutputFile, model: Model, findings: Findings) -> None
         model,
         classes=[str(label) for label in labels.classes],
         checked=checked,
-        confusion=confusion if estimate else None,
+        confusion=findings.held_out.confusion if estimate else None,
         mapped=_map_sample(findings.features, labels.indices, steps // _STEPS_A_POINT),
         copies=find_duplicates(findings.entries, findings.hashes),
         left_out=findings.left_out,
         title="Training report",
         score=estimate,
         remark=estimate.basis if estimate else TOO_FEW,
+        methods=describe_methods(model),
+        unfamiliar=_show_unfamiliar(findings, model),
         facts=f"{labeled:,} labeled and {len(findings.entries) - labeled:,} unlabeled images",
         weights=model.settings["weights"],
         **_show_augmentations(findings, model),
@@ -71,6 +98,14 @@ def write_fit_report(file: OutputFile, model: Model, findings: Findings) -> None
             stage: (charts.trace_curve(p), p) for stage, p in findings.curves.items() if len(p) > 1
         },
     )
+
+
+def _show_unfamiliar(findings: Findings, model: Model) -> list[tuple[str, str]]:
+    """Give the pictures and names of the unlabeled images that are least like any class."""
+    rows = sorted(findings.novelty, key=lambda row: -findings.novelty[row])[:_UNFAMILIAR]
+    entries = [findings.entries[row] for row in rows]
+    pictures = render_thumbnails(entries, _THUMBNAIL, model.preprocessing.stack) if rows else []
+    return [(picture, entry.name) for picture, entry in zip(pictures, entries, strict=True)]
 
 
 def _show_augmentations(findings: Findings, model: Model) -> dict[str, Any]:
@@ -89,7 +124,13 @@ def write_test_report(
 ) -> None:
     """Write the report on a test set. `outputs` has the embeddings of the scored images."""
     low, high = compute_wilson_interval(scores.accuracy, scores.images)
-    overlap = f" It was trained on {scores.overlap:,} of them, which flatters it."
+    seen = scores.overlap + scores.near_copies
+    overlap = f" It was trained on {seen:,} of them or their near-copies, which flatters it."
+    test = (
+        f"On {scores.images:,} test images, its accuracy was {scores.accuracy:.1%} ({LEVEL:.0%} "
+        f"Wilson interval {low:.1%} to {high:.1%}), and its balanced accuracy "
+        f"{scores.balanced_accuracy:.1%}.{overlap * bool(seen)}"
+    )
     _write(
         file,
         model,
@@ -100,8 +141,9 @@ def write_test_report(
         copies=find_duplicates(outputs.entries, outputs.hashes),
         left_out=scores.left_out,
         title="Test report",
-        score=vars(scores) | {"low": low, "high": high},
-        remark="Measured on these images." + (overlap if scores.overlap else ""),
+        score=vars(scores) | {"low": low, "high": high, "level": LEVEL, "is_test": True},
+        methods=describe_methods(model, test),
+        remark="Measured on these images." + overlap * bool(seen),
         facts=f"{scores.images:,} labeled images",
     )
 
@@ -116,9 +158,10 @@ def _write(
     left_out: Mapping[str, str],
     **values: Any,
 ) -> None:
-    cells: Any = (
-        [] if confusion is None else np.c_[np.argwhere(confusion), confusion[confusion > 0]]
-    )
+    cells: list[list[int]] = []
+    if confusion is not None:
+        cells = np.c_[np.argwhere(confusion), confusion[confusion > 0]].tolist()
+    mistakes = sorted((cell for cell in cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
     page = render_page(
         "report.html",
         classes=classes,
@@ -126,7 +169,8 @@ def _write(
         preprocessing=model.preprocessing,
         totals=[] if confusion is None else confusion.sum(axis=1).tolist(),
         right=[] if confusion is None else confusion.diagonal().tolist(),
-        cells=np.array(cells).tolist(),
+        cells=cells,
+        confusions=mistakes[:_COMMONEST_CONFUSIONS],
         suspects=_find_suspects(checked, model.preprocessing.stack),
         left_out=[*left_out.items()],
         most_listed=_MOST_LISTED,
@@ -137,20 +181,23 @@ def _write(
 
 
 def _find_suspects(checked: Checked, stack: str | None) -> list[dict[str, Any]]:
-    """Find the images whose labels are least likely, among those taken for another class."""
+    """List the images that were taken for another class, from the least likely label on.
+
+    The first ones have pictures.
+    """
     own = np.take_along_axis(checked.probabilities, checked.truth[:, None], axis=1)[:, 0]
-    guesses, order = checked.probabilities.argmax(axis=1), np.argsort(own, kind="stable")
-    rows = order[guesses[order] != checked.truth[order]][:_SUSPECTS]
-    pictures = render_thumbnails([checked.entries[row] for row in rows], _THUMBNAIL, stack)
+    order = np.argsort(own, kind="stable")
+    rows = order[checked.predicted[order] != checked.truth[order]]
+    pictures = render_thumbnails([checked.entries[r] for r in rows[:_SUSPECTS]], _THUMBNAIL, stack)
     return [
         {
             "picture": picture,
             "path": checked.entries[row].name,
             "label": checked.truth[row],
-            "guess": guesses[row],
-            "confidence": checked.probabilities[row].max(),
+            "guess": checked.predicted[row],
+            "confidence": checked.probabilities[row, checked.predicted[row]],
         }
-        for row, picture in zip(rows, pictures, strict=True)
+        for row, picture in zip_longest(rows, pictures)
     ]
 
 

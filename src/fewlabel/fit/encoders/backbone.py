@@ -11,9 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewlabel.augment import Windows
+from fewlabel.augment import Transformations, Views, Windows
 from fewlabel.augment.windows import Indices
 from fewlabel.data.images import hash_bytes
+from fewlabel.data.reader import ImageSet
 from fewlabel.engine.schedules import compute_trapezoid_factor
 from fewlabel.errors import FewlabelError
 from fewlabel.fit.budget_plan import Stage
@@ -28,6 +29,7 @@ from fewlabel.models.backbone import Backbone
 from fewlabel.models.ensemble import Branch
 from fewlabel.objectives.contrastive import ContrastiveObjective
 from fewlabel.outputs import compute_checksum
+from fewlabel.progress import Reporter
 
 _FEATURES, _ADAPTING = "Backbone features", "Adapting the backbone"
 
@@ -85,6 +87,12 @@ class BackboneEncoder(Encoder):
     def restore(cls, branch: Branch, request: Request) -> Self:
         return cls(BackboneSettings(size=branch.size, smaller_size=None), branch.network)
 
+    @classmethod
+    def describe(cls, branch: Branch) -> str:
+        name = str(branch.network.architecture)
+        source = "DINOv2, Oquab et al., 2024; " * ("dinov2" in name) + "timm, Wightman, 2019"
+        return f"the pretrained network {name} ({source}), at {branch.size} px"
+
     def identify(self) -> str:
         folder = self.settings.folder
         return f"{self.name} {folder and compute_checksum(folder / pretrained.WEIGHTS)}"
@@ -137,12 +145,7 @@ class BackboneEncoder(Encoder):
             replace(settings, size=size),
         )
         self.forget_embeddings()
-        if preprocessing.dtype != "uint8" or preprocessing.bands not in (1, 3):
-            # Measurements may fill little of their range, so each band gets a photo's contrast.
-            sample = run.views.sample().cpu()[:, self.network.band_order]
-            deviation, mean = torch.std_mean(sample, dim=(0, 2, 3))
-            self.network.mean.copy_(mean[:, None, None])
-            self.network.deviation.copy_(deviation.where(deviation > 1e-6, 1)[:, None, None])
+        _match_contrast(self.network, run.views)
 
     def _choose_size(self, run: RunContext, labels: Labels) -> None:
         """Take the smaller size, if the task is easy at it, or there is no time for the larger."""
@@ -204,6 +207,40 @@ class BackboneEncoder(Encoder):
         optimiser = torch.optim.AdamW(groups, 4e-3, weight_decay=0, fused=True)
         budget = run.plan.allot(_ADAPTING)
         trainer.train(_ADAPTING, objective, [optimiser], compute_trapezoid_factor, budget)
+
+
+def build_default_branches(images: ImageSet, reporter: Reporter) -> list[Branch]:
+    """Build the default backbone for images like these, at its smaller size and its usual one."""
+    settings, preprocessing = BackboneSettings(), images.preprocessing
+    try:
+        folder = pretrained.fetch_backbone(pretrained.DEFAULT_BACKBONE, reporter)
+    except pretrained.DownloadError as error:
+        raise FewlabelError(
+            f"{error} Run it once with a network connection, or make a --model with: "
+            "fewlabel pretrain IMAGES --init none --out MODEL"
+        ) from error
+    views = Views(
+        torch.from_numpy(images.pixels), preprocessing, Transformations(), preprocessing.size
+    )
+
+    def build(size: int) -> Branch:
+        network, size = pretrained.load_backbone(
+            folder, bands=preprocessing.bands, size=size, depths=settings.depths
+        )
+        network.reduced_precision = True
+        _match_contrast(network, views)
+        return Branch(BackboneEncoder.name, network, source=preprocessing.size, size=size)
+
+    return [*map(build, filter(None, (settings.smaller_size, settings.size)))]
+
+
+def _match_contrast(network: Backbone, views: Views) -> None:
+    """Give each band a photo's contrast, since measurements may fill little of their range."""
+    if views.preprocessing.dtype != "uint8" or views.preprocessing.bands not in (1, 3):
+        sample = views.sample().cpu()[:, network.band_order]
+        deviation, mean = torch.std_mean(sample, dim=(0, 2, 3))
+        network.mean.copy_(mean[:, None, None])
+        network.deviation.copy_(deviation.where(deviation > 1e-6, 1)[:, None, None])
 
 
 def _count_pixels(run: RunContext, size: int) -> int:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -55,17 +56,38 @@ class EncoderSettings:
     prior_weight: float = 1.0  # relative to the other encoders; it counts most with few labels
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Probe:
     """A linear classifier on the first `width` features of an encoder.
 
-    `held_out` has each label's out-of-fold scores, or NaN. `score` takes the rows of other images.
+    `held_out` has each label's out-of-fold scores, or NaN. `score` takes the rows of other images,
+    and a fold of the labels to do without, or None.
     """
 
     encoder: "Encoder"
     width: int
     held_out: Tensor
-    score: Callable[[Indices], Tensor]
+    score: Callable[[Indices, np.ndarray | None], Tensor]
+
+    @classmethod
+    def fit(
+        cls,
+        encoder: "Encoder",
+        labels: Labels,
+        features: Tensor,
+        embed: Callable[[Indices], Tensor],
+        penalty: float = PENALTY,
+    ) -> Self:
+        """Fit a probe on the labels' `features`. `embed` gives those of other rows, or more."""
+        whole, width = labels.fit_ridge(features, penalty=penalty), features.shape[1]
+
+        def score(rows: Indices, fold: np.ndarray | None) -> Tensor:
+            ridge = whole
+            if fold is not None:
+                ridge = labels[~fold].fit_ridge(features[torch.from_numpy(~fold)], penalty=penalty)
+            return ridge.score(embed(rows)[:, :width])
+
+        return cls(encoder, width, whole.score_held_out(features), score)
 
 
 class Encoder(ABC):
@@ -95,6 +117,11 @@ class Encoder(ABC):
     def restore(cls, branch: Branch, request: Request) -> Self:
         """Make an encoder around its branch of the starting model."""
 
+    @classmethod
+    def describe(cls, branch: Branch) -> str:
+        """Say what a saved branch is, with the papers to cite, for the report's methods."""
+        return f"the encoder {cls.name!r}, at {branch.size} px"
+
     def identify(self) -> str:
         """Return text that must be the same when a run is resumed, and in all its processes."""
         return self.name
@@ -109,16 +136,11 @@ class Encoder(ABC):
 
     def fit_probes(self, run: RunContext, labels: Labels) -> list[Probe]:
         """Fit linear probes on the labels, and score each label by a probe that lacks its group."""
-        features = self.embed(run, labels.images)
-
-        def fit_probe(width: int) -> Probe:
-            ridge = labels.fit_ridge(features[:, :width], penalty=self.settings.penalty)
-            held_out = ridge.score_held_out(features[:, :width])
-            return Probe(
-                self, width, held_out, lambda rows: ridge.score(self.embed(run, rows)[:, :width])
-            )
-
-        return [fit_probe(width) for width in self.list_probe_widths()]
+        features, embed = self.embed(run, labels.images), partial(self.embed, run)
+        return [
+            Probe.fit(self, labels, features[:, :width], embed, self.settings.penalty)
+            for width in self.list_probe_widths()
+        ]
 
     def list_probe_widths(self) -> list[int]:
         """List how many of the leading features each probe gets."""
@@ -128,6 +150,10 @@ class Encoder(ABC):
         self, run: RunContext, labels: Labels, sample_weight: np.ndarray
     ) -> None:
         """Train the network on the labels and pseudo-labels, and then call `forget_embeddings`."""
+
+    def get_copy_without(self, rows: Indices) -> "Encoder":
+        """Return what stands in for the fine-tuned encoder, without these images' labels."""
+        return self
 
     def summarise(self) -> dict[str, Any]:
         """Return what it chose, as JSON for the model's `settings`."""

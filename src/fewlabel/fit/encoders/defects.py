@@ -53,6 +53,13 @@ class DefectEncoder(Encoder):
     def restore(cls, branch: Branch, request: Request) -> Self:
         return cls(DefectSettings(size=request.options.size or branch.size), branch.network)
 
+    @classmethod
+    def describe(cls, branch: Branch) -> str:
+        return (
+            f"a network at {branch.size} px that learned to locate synthetic defects (after "
+            "CutPaste, Li et al., 2021)"
+        )
+
     def plan_stages(self, run: RunContext, labels: Labels | None) -> dict[str, Stage]:
         if self.restored and labels:
             return {}

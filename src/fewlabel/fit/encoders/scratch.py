@@ -24,6 +24,7 @@ from fewlabel.fit.encoders.augmentation_search import AugmentationPolicy, search
 from fewlabel.fit.encoders.base import Encoder, Probe, Request
 from fewlabel.fit.encoders.scratch_settings import MOST_SIZE, ScratchSettings
 from fewlabel.fit.encoders.training import build_supervised_objective, train_stage
+from fewlabel.fit.folds import split_into_folds
 from fewlabel.fit.labels import Labels
 from fewlabel.models.ensemble import Branch, Resize
 from fewlabel.models.network import Network
@@ -45,7 +46,8 @@ class ScratchEncoder(Encoder):
     _views: Views
     _policy: AugmentationPolicy
     _pretrained: bool
-    _folds: list[str]
+    _folds: dict[str, np.ndarray]  # by the name of its stage
+    _copies: list[tuple[Indices, Encoder]]  # each fine-tuned without the labels of these rows
 
     @classmethod
     def propose(cls, request: Request) -> Self | None:
@@ -59,14 +61,22 @@ class ScratchEncoder(Encoder):
         size = min(request.options.size or branch.size, max(branch.size, MOST_SIZE))
         return cls(ScratchSettings(size=size), branch.network)
 
+    @classmethod
+    def describe(cls, branch: Branch) -> str:
+        return (
+            f"a small convolutional network at {branch.size} px, which learned any unlabeled "
+            "images by instance discrimination (Exemplar-CNN, Dosovitskiy et al., 2014; SimCLR, "
+            "Chen et al., 2020) and the labels with DisturbLabel (Xie et al., 2016)"
+        )
+
     def plan_stages(self, run: RunContext, labels: Labels | None) -> dict[str, Stage]:
         settings, stages = self.settings, {}
         images, unlabeled = len(run.images.entries), len(run.unlabeled)
         if not labels or (unlabeled and not self.restored):
             stages[_PRETRAINING] = settings.plan_pretraining(images)
         if labels:
-            _, count = settings.count_folds(labels)
-            self._folds = [f"Fold {fold + 1} of {count}" for fold in range(count)]
+            folds = split_into_folds(run, labels)
+            self._folds = {f"Fold {at} of {len(folds)}": f for at, f in enumerate(folds, start=1)}
             stages |= dict.fromkeys(self._folds, settings.plan_fold(len(labels)))
             stages[_FINE_TUNING] = settings.plan_fine_tuning(images - unlabeled, unlabeled)
         return stages
@@ -106,22 +116,25 @@ class ScratchEncoder(Encoder):
         probes = super().fit_probes(run, labels) if self._pretrained or not self._folds else []
         if not self._folds:
             return probes
-        with run.trainer.fork_rng("Folds") as rng:
-            folds = labels.assign_folds(self.settings.count_folds(labels)[0], rng)
         held_out = torch.full((len(labels), len(labels.classes)), torch.nan, dtype=torch.float64)
-        members = []
-        for fold, stage in enumerate(self._folds):
-            member = deepcopy(self, {id(self._views): self._views})  # the images are not copied
-            training, kept = labels[folds != fold], folds == fold
-            member._learn_labels(run, stage, training, None)
-            ridge = training.fit_ridge(member.embed(run, training.images))
-            held_out[torch.from_numpy(kept)] = ridge.score(member.embed(run, labels.images[kept]))
-            members.append((member, ridge))
+        ridges = {}
+        for stage, fold in self._folds.items():
+            copy = deepcopy(self, {id(self._views): self._views})  # the images are not copied
+            training, rows = labels[~fold], labels.images[fold]
+            copy._learn_labels(run, stage, training, None)
+            ridges[copy] = training.fit_ridge(copy.embed(run, training.images))
+            held_out[torch.from_numpy(fold)] = ridges[copy].score(copy.embed(run, rows))
+        self._copies = [*zip((labels.images[f] for f in self._folds.values()), ridges, strict=True)]
 
-        def score(rows: Indices) -> Tensor:
-            return torch.stack([r.score(m.embed(run, rows)) for m, r in members]).mean(dim=0)
+        def score(rows: Indices, fold: np.ndarray | None) -> Tensor:
+            only = None if fold is None else self.get_copy_without(labels.images[fold])
+            scores = [r.score(c.embed(run, rows)) for c, r in ridges.items() if only in (None, c)]
+            return torch.stack(scores).mean(dim=0)
 
         return [*probes, Probe(self, self.network.width, held_out, score)]
+
+    def get_copy_without(self, rows: Indices) -> Encoder:
+        return next(copy for lacking, copy in self._copies if np.isin(rows, lacking).all())
 
     def fine_tune(self, run: RunContext, labels: Labels, sample_weight: np.ndarray) -> None:
         self._learn_labels(run, _FINE_TUNING, labels, sample_weight)

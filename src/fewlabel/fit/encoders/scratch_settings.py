@@ -1,6 +1,5 @@
 """Every number that steers the from-scratch encoder, and what follows from them."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,8 +11,6 @@ from fewlabel.config import Options
 from fewlabel.fit.budget_plan import Stage
 from fewlabel.fit.encoders.augmentation_search import AugmentationPolicy
 from fewlabel.fit.encoders.base import EncoderSettings
-from fewlabel.fit.labels import Labels
-from fewlabel.inference.estimate import has_enough_labels
 from fewlabel.models.symmetry import Symmetry
 from fewlabel.objectives.surrogate import SEED_WINDOWS
 
@@ -40,9 +37,6 @@ class ScratchSettings(EncoderSettings):
     pretraining_batch: int = 256
     fold_batch: int = 64
     fine_tuning_batch: int = 128
-    folds: int = 3
-    held_out_labels: int = 500  # are enough to weigh the probes, so later folds are not run
-    held_out_a_class: int = 7  # but an estimate needs about this many of each class
     images_for_statistics: int = 1000
     seconds_a_pixel: float = 7e-7  # of a training view
 
@@ -53,15 +47,6 @@ class ScratchSettings(EncoderSettings):
             return options.size if options.network else min(options.size, MOST_SIZE)
         # Small images are enlarged, since the network quarters the side before its second layer.
         return int(np.clip(round(1.5 * side), 16, 64))
-
-    def count_folds(self, labels: Labels) -> tuple[int, int]:
-        """Return how many folds the labels are dealt into, and how many of those are run."""
-        if not has_enough_labels(labels[labels.can_be_held_out].counts):
-            return self.folds, 0
-        groups = len(np.unique(labels.groups))
-        wanted = max(self.held_out_labels, self.held_out_a_class * len(labels.classes))
-        folds = min(groups, max(self.folds, groups // wanted))
-        return folds, min(folds, math.ceil(wanted * folds / groups))
 
     def choose_network(self, minutes: float | None, symmetries: Sequence[Symmetry]) -> str:
         """Return the network's notation. It shares its filters under the first of `symmetries`."""
