@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from fewlabel.errors import format_list
-from fewlabel.fit.calibration import find_scale
+from fewlabel.fit.calibration import EM_ROUNDS, find_scale
 from fewlabel.fit.cross_validation import HeldOut
 from fewlabel.fit.self_training import Student
 from fewlabel.inference.estimate import TOO_FEW, Estimate, balance_weights, has_enough_labels
@@ -41,7 +41,8 @@ def estimate_pool_shares(
     """
     if not (len(student.pool) and estimate and estimate.low > 1 / student.head.linear.out_features):
         return None
-    counts = len(student.pool) * estimate_shares(student.head(student.pool).softmax(dim=1).numpy())
+    probabilities = student.head(student.pool).softmax(dim=1).numpy()
+    counts = len(probabilities) * estimate_shares(probabilities, EM_ROUNDS)
     shares = (counts + 1) / (counts + 1).sum()  # so that no class is impossible
     if shares.max() < _CLEARLY_UNEQUAL * shares.min():
         return None

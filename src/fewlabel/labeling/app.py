@@ -75,7 +75,7 @@ def open_app(
         )
 
         order = np.random.default_rng(options.seed).permutation(len(entries))
-        models = [model] if model else _build_models([entries[r] for r in order], options, reporter)
+        models = [model] if model else build_models([entries[r] for r in order], options, reporter)
         # Those that have a label come first, so that the model of an earlier day is back at once.
         is_new = [not editor.get_mark(row).label for row in order.tolist()]
         first = order[np.argsort(is_new, kind="stable")]
@@ -107,7 +107,7 @@ def _lock_table(table: Path) -> Iterator[None]:
         yield
 
 
-def _build_models(entries: Sequence[Entry], options: Reading, reporter: Reporter) -> list[Model]:
+def build_models(entries: Sequence[Entry], options: Reading, reporter: Reporter) -> list[Model]:
     """Make the default backbone into models: a quick one, and for few images the usual one."""
     # At the size at which `fit` stores them, so that it finds their features in the cache.
     side = max(measure_typical_shape(entries, options.stack) or [64])

@@ -17,7 +17,7 @@ from fewlabel.data.reader import (
 )
 from fewlabel.inference.model import Model
 from fewlabel.labeling.background import BackgroundTask
-from fewlabel.labeling.projection import WIDTH, Projection
+from fewlabel.models.projection import WIDTH, Projection
 
 _FIRST_PART, _MOST_PART = 128, 1024
 _SAMPLE = 2048  # the projection is fitted on the first images, and then stays as it is

@@ -58,6 +58,21 @@ class Backbone(nn.Module):
         names = "architecture", "arguments", "layers", "reduced_precision"
         return {name: getattr(self, name) for name in names}
 
+    def list_map_layers(self) -> list[nn.Module]:
+        """List the layers whose outputs show where the evidence is."""
+        stages = self.model.feature_info
+        # A class token takes nothing from the last layer's patches.
+        layers = self.layers or [len(stages) - 1 - bool(getattr(self.model, "num_prefix_tokens", 0))]
+        return [self.model.get_submodule(stages[layer]["module"]) for layer in layers]
+
+    def arrange_maps(self, output: Tensor) -> Tensor:
+        """Arrange such a layer's output as (n, channels, height, width)."""
+        if output.ndim == 3:  # tokens, of which the last are the patches
+            side = math.isqrt(output.shape[1] - getattr(self.model, "num_prefix_tokens", 0))
+            return output[:, -(side**2) :].mT.unflatten(2, (side, side))
+        is_last = getattr(self.model, "output_fmt", "NCHW") == "NHWC"
+        return output.permute(0, 3, 1, 2) if is_last else output
+
     def forward(self, images: Tensor) -> Tensor:
         images = (images.index_select(1, self.band_order) - self.mean) / self.deviation
         groups = [self._extract(group) for group in images.chunk(self._groups, dim=1)]

@@ -30,6 +30,14 @@ class DefectDetector(nn.Module):
         """Return the arguments that rebuild this network, apart from `bands`."""
         return self.trunk.describe()
 
+    def list_map_layers(self) -> list[nn.Module]:
+        """List the layers whose outputs show where the evidence is."""
+        return self.trunk.list_map_layers()
+
+    def arrange_maps(self, output: Tensor) -> Tensor:
+        """Arrange such a layer's output as (n, channels, height, width)."""
+        return output
+
     def segment(self, images: Tensor) -> Tensor:
         """Compute each location's logits for no defect and for each kind: (n, 1 + kinds, h, w)."""
         return self.classifier(self.trunk.compute_last_maps(images))

@@ -11,6 +11,8 @@ from fewlabel.models.layers import InputLayer
 from fewlabel.models.notation import build_layers, split_notation
 from fewlabel.models.symmetry import SortOrientations, Symmetry
 
+_LEAST_MAP_SIDE = 2
+
 
 class Network(nn.Module):
     """A convolutional network in the notation of docs/networks.md.
@@ -24,7 +26,7 @@ class Network(nn.Module):
 
     def __init__(self, notation: str, *, bands: int, size: int) -> None:
         super().__init__()
-        self.notation, self.size = notation, size
+        self.notation, self.size, self._bands = notation, size, bands
         layers, self.width = build_layers(notation, bands, size)
         self.layers = nn.Sequential(*layers)
         self.to(memory_format=torch.channels_last)
@@ -65,6 +67,21 @@ class Network(nn.Module):
         pooling = nn.AdaptiveMaxPool2d, SortOrientations
         layers = (layer for layer in self.layers if not isinstance(layer, pooling))
         return nn.Sequential(*layers)(images.contiguous(memory_format=torch.channels_last))
+
+    def list_map_layers(self) -> list[nn.Module]:
+        """List the layers whose outputs show where the evidence is: the last with a wide map."""
+        maps = torch.zeros(1, self._bands, self.size, self.size, device=next(self.parameters()).device)
+        found = [self.layers[0]]
+        with torch.no_grad():
+            for layer in self.layers:
+                maps = layer(maps)
+                if isinstance(layer, nn.ReLU) and maps.shape[2] >= _LEAST_MAP_SIDE:
+                    found.append(layer)
+        return found[-1:]
+
+    def arrange_maps(self, output: Tensor) -> Tensor:
+        """Arrange such a layer's output as (n, channels, height, width)."""
+        return output
 
     def compute_maps(self, images: Tensor) -> Iterator[Tensor]:
         """Yield the response of each hidden layer, after its pooling and ReLU."""

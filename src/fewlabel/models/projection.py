@@ -8,7 +8,7 @@ from fewlabel.models.ridge import measure_standardisation
 
 WIDTH = 256
 _NOISE_FLOOR = 10.0  # weaker components than this many times the mean are not amplified in full
-_NEIGHBOURS, _FROM_NEIGHBOURS, _ROUNDS = 8, 0.7, 4
+_NEIGHBOURS, _FROM_NEIGHBOURS, _ROUNDS = 8, 0.5, 4
 
 
 class Projection:

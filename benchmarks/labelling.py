@@ -1,0 +1,105 @@
+"""What 100 actions in `fewlabel label` are worth, and how quickly the app answers.
+
+A simulated user, who knows the true classes, labels a task's pool through the app's own session.
+Each click or key is one action, and so is naming a class. The labels are scored by the app's linear
+model on test images, beside 100 and 300 random labels under that same model.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+from sklearn.metrics import recall_score
+from suite import draw_task, list_classes
+
+from fewlabel.config import DEFAULT_READING
+from fewlabel.data.images import Entry
+from fewlabel.labeling.app import build_models
+from fewlabel.labeling.editor import Editor
+from fewlabel.labeling.embedding import Embedded
+from fewlabel.labeling.learner import Learner
+from fewlabel.labeling.session import Session
+from fewlabel.labeling.table import LabelTable
+from fewlabel.models.projection import Projection
+from fewlabel.progress import QUIET
+
+ACTIONS = 100
+
+
+def simulate_user(points, truth, order):
+    """Label the first screen, confirm a screenful of each class, and then go one by one.
+
+    The user turns from screenfuls sooner if one needs over a quarter crossed out.
+    """
+    entries = [Entry(f"{row}.png", f"{row}.png") for row in range(len(points))]
+    embedded = Embedded(points, order)
+    embedder = SimpleNamespace(embedded=embedded, failures={}, describe=dict)
+    with tempfile.TemporaryDirectory() as folder:
+        editor = Editor(LabelTable(Path(folder, "labels.csv"), entries, DEFAULT_READING))
+        session, left = Session(entries, editor, embedder, order, None), ACTIONS
+
+        def label(tile):
+            nonlocal left
+            action = {"kind": "label", "name": truth[tile["image"]], "new": True, "images": [tile]}
+            session.act(action | {"random": tile["random"]})
+            left -= 1
+
+        for tile in session.select({"view": "varied"})["images"]:
+            label(tile)
+        for _ in editor.classes:
+            screen = session.select({"view": "class"})
+            right = [tile for tile in screen["images"] if truth[tile["image"]] == screen["name"]]
+            wrong = [tile["image"] for tile in screen["images"] if tile not in right]
+            if len(wrong) > len(screen["images"]) / 4 or len(wrong) + 1 >= left or not right:
+                break
+            session.act({"kind": "confirm", **screen, "images": right, "rejected": wrong})
+            left -= len(wrong) + 1
+        left -= 1  # to change the view
+        while left:
+            label(session.select({"view": "single"})["images"][0])
+        return np.flatnonzero([bool(editor.get_mark(row).label) for row in range(len(points))])
+
+
+def score(points, truth, rows, test):
+    """Compute the balanced accuracy on the `test` rows of the model of the labels in `rows`."""
+    indices = np.unique(truth, return_inverse=True)[1]
+    learner = Learner(Embedded(points, np.arange(len(points))), dict(zip(rows, indices[rows], strict=True)))
+    return recall_score(indices[test], learner.guesses[test], average="macro", zero_division=0)
+
+
+def compare(features, truth, pool, rounds):
+    """Score each way of labelling the first `pool` rows on the others."""
+    points = Projection(features[:pool])(features).numpy()
+    test, results = np.arange(pool, len(points)), []
+    for seed in range(rounds):
+        order = np.random.default_rng(seed).permutation(pool)
+        chosen = simulate_user(points[:pool], truth, order)
+        scores = [100 * score(points, truth, r, test) for r in (chosen, order[:100], order[:300])]
+        results.append([len(chosen), *scores])
+    names = "labels", "100 actions", "100 random", "300 random"
+    return dict(zip(names, np.mean(results, axis=0).round(1).tolist(), strict=True))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", type=Path, nargs="+", metavar="SET")
+    parser.add_argument("--pool", type=int, default=2000)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--scored", action="store_true", help="never use this for tuning")
+    arguments = parser.parse_args()
+    for folder in arguments.sets:
+        task = draw_task(folder, 0, None, arguments.scored)
+        pool = task.pool[: arguments.pool]
+        entries = [Entry(str(file), str(file)) for file in pool + task.test]
+        model = build_models(entries[: len(pool)], DEFAULT_READING, QUIET)[-1]
+        features = torch.tensor(model.embed(entries, torch.device("cpu"), QUIET).require_all())
+        found = compare(features, list_classes(pool + task.test), len(pool), arguments.rounds)
+        print(folder.name, json.dumps(found), flush=True)
+
+
+if __name__ == "__main__":
+    main()
