@@ -44,7 +44,9 @@ def measure_pointing(model, files, masks):
     distances = []
     for file, found in zip(files, model.explain(files), strict=True):
         if found.label == file.parent.name:
-            away = distance_transform_edt(np.asarray(Image.open(masks[file.stem]).convert("L")) < 128)
+            away = distance_transform_edt(
+                np.asarray(Image.open(masks[file.stem]).convert("L")) < 128
+            )
             distances.append(away.flat[found.heat.argmax()])
     on, near = (np.mean(np.array(distances) <= limit) for limit in (0, TOLERANCE))
     return f"of {len(distances)} defects, the peak is on {on:.0%} and near {near:.0%}"

@@ -67,13 +67,15 @@ def simulate_user(points, truth, order):
 def score(points, truth, rows, test):
     """Compute the balanced accuracy on the `test` rows of the model of the labels in `rows`."""
     indices = np.unique(truth, return_inverse=True)[1]
-    learner = Learner(Embedded(points, np.arange(len(points))), dict(zip(rows, indices[rows], strict=True)))
+    learner = Learner(
+        Embedded(points, np.arange(len(points))), dict(zip(rows, indices[rows], strict=True))
+    )
     return recall_score(indices[test], learner.guesses[test], average="macro", zero_division=0)
 
 
 def compare(features, truth, pool, rounds):
     """Score each way of labelling the first `pool` rows on the others."""
-    points = Projection(features[:pool])(features).numpy()
+    points = Projection.fit(features[:pool])(features).numpy()
     test, results = np.arange(pool, len(points)), []
     for seed in range(rounds):
         order = np.random.default_rng(seed).permutation(pool)

@@ -13,7 +13,7 @@ import json
 import random
 import tempfile
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,7 +39,7 @@ class Task:
     test: list[Path]
 
 
-def draw_task(folder, seed, labels, scored, skewed=False):
+def draw_task(folder, seed, labels, scored):
     classes, rng = sorted(path.name for path in (folder / "train").iterdir()), random.Random(seed)
     labels, each = labels or (25 if len(classes) == 2 else 10), TEST_IMAGES // len(classes)
     task = Task([], [], [])
@@ -51,22 +51,10 @@ def draw_task(folder, seed, labels, scored, skewed=False):
         task.pool += train[labels:]
         task.test += test[:each] if scored else test[each : 2 * each]
     rng.shuffle(task.pool)
-    if skewed:
-        _skew(task, classes, rng)
     del task.pool[POOL:]
     if len(set(list_classes(task.test))) < len(classes):  # too small for a validation part
         task.test = task.pool
     return task
-
-
-def _skew(task, classes, rng):
-    """Leave the last of three or more classes out of training, and make every other one rare."""
-    known = classes[:-1] if len(classes) > 2 else classes
-    counts = Counter(list_classes(task.pool))
-    fewest = min(counts[name] for name in known[1::2])
-    chances = {name: fewest / counts[name] / (1 if at % 2 else 20) for at, name in enumerate(known)}
-    task.labeled = [file for file in task.labeled if file.parent.name in known]
-    task.pool = [file for file in task.pool if rng.random() < chances.get(file.parent.name, 0)]
 
 
 def list_classes(files):
@@ -126,8 +114,7 @@ def main():
     parser.add_argument("--draws", type=int, default=3)
     parser.add_argument("--labels", type=int, help="a class; 10, or 25 if there are two classes")
     parser.add_argument("--scored", action="store_true", help="never use this for tuning")
-    parser.add_argument("--models", type=Path, help="keep each model, in MODELS/DRAW/SET")
-    parser.add_argument("--skewed", action="store_true", help="for reliability.py")
+    parser.add_argument("--models", type=Path, help="a folder for each set's model of draw 0")
     parser.add_argument(
         "--contenders",
         nargs="+",
@@ -138,18 +125,18 @@ def main():
     arguments, options = parser.parse_known_args()
     arguments.results.touch()
     results = [*map(json.loads, arguments.results.read_text().splitlines())]
-    setting = {"scored": arguments.scored, "labels": arguments.labels, "skewed": arguments.skewed}
+    setting = {"scored": arguments.scored, "labels": arguments.labels}
     results = [result for result in results if setting.items() <= result.items()]
     for seed in range(arguments.draws):
         for folder in arguments.sets:
-            task = draw_task(folder, seed, arguments.labels, arguments.scored, arguments.skewed)
+            task = draw_task(folder, seed, arguments.labels, arguments.scored)
             for name in arguments.contenders:
                 flags = ["--init", name, *options]
                 contender = name if name == "script" else " ".join(flags)
                 key = setting | {"set": folder.name, "draw": seed, "contender": contender}
                 if any(key.items() <= result.items() for result in results):
                     continue
-                keep = arguments.models and arguments.models / str(seed) / folder.name
+                keep = arguments.models / folder.name if arguments.models and not seed else None
                 guesses, facts = (
                     run_script(task) if name == "script" else run_fewlabel(task, flags, keep)
                 )

@@ -1,6 +1,7 @@
 """The labelling app in a real browser."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from label_app import read_labels, start_app
 from samples import CLASSES, noise, write_classes
 
 import fewlabel
+from fewlabel.config import Options
 
 expect = pytest.importorskip("playwright.sync_api").expect
 SCRIPT = '=1+1,"<img src=x onerror=alert(1)>'
@@ -61,7 +63,8 @@ def label_truly(page, count):
         press(page, get_current(page)[0])  # across, down and plain have their first letters
 
 
-def test_from_no_labels_to_a_model_by_keyboard_alone(app, table):
+def test_from_no_labels_to_a_model_by_keyboard_alone(app, table, monkeypatch):
+    monkeypatch.setattr("fewlabel.labeling.app.Options", partial(Options, steps=8))
     assert app.evaluate("document.documentElement.scrollHeight <= innerHeight")
     label_truly(app, 24)
     assert {how for _, how in read_labels(table).values()} == {"one by one"}

@@ -48,7 +48,8 @@ def test_only_its_own_page_is_served_and_only_listed_images(folder, table, model
 
 
 def test_it_goes_on_from_a_table_and_keeps_its_other_rows_and_columns(folder, table, model):
-    earlier = "note;Class;file\nblurred, a bit;across;all/across/0.png\n007;lost;gone.png\nlater;;all/across/1.png\n"
+    earlier = "note;Class;file\nblurred, a bit;across;all/across/0.png\n"
+    earlier += "007;lost;gone.png\nlater;;all/across/1.png\n"
     table.write_text(earlier)
     with start_app(folder, table, model=model) as app:
         counts = {each["name"]: each["count"] for each in app.ask("state")["classes"]}

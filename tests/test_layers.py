@@ -10,8 +10,8 @@ from fewlabel.fit.encoders import ENCODERS
 ROOT = Path(fewlabel.__file__).parent
 # From the top. A part may import itself, and those that come after it.
 LAYERS = [
-    "__main__", "cli", "demo", "papers", "__init__", "api", "nn", "labeling", "report", "fit",
-    "inference", "objectives", "engine", "models", "augment", "data",
+    "__main__", "cli", "demo", "papers", "__init__", "api", "nn", "labeling", "mapping",
+    "report", "fit", "inference", "objectives", "engine", "models", "augment", "data",
     "config", "declarations", "outputs", "progress", "errors",
 ]  # fmt: skip
 

@@ -13,7 +13,14 @@ import typer
 
 import fewlabel
 from fewlabel.cli import app
-from fewlabel.config import ExperimentOptions, LabelOptions, Options, Reading, SuggestOptions
+from fewlabel.config import (
+    ExperimentOptions,
+    LabelOptions,
+    MapOptions,
+    Options,
+    Reading,
+    SuggestOptions,
+)
 from fewlabel.declarations import Scope, list_declarations
 
 REFERENCE = Path(__file__).parents[1] / "docs" / "reference.md"
@@ -23,7 +30,7 @@ PARAMETERS = [o for o in list_declarations(Options) if o.name not in ("resume", 
 
 def make_reference_rows():
     """One row for each option, with the commands that take it."""
-    classes = Options, LabelOptions, SuggestOptions, ExperimentOptions
+    classes = Options, LabelOptions, MapOptions, SuggestOptions, ExperimentOptions
     limits = {o.name: o.limits for kind in classes for o in list_declarations(kind) if o.limits}
     commands = defaultdict(list)
     for name, command in COMMANDS.items():

@@ -4,7 +4,7 @@ import os
 import time
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -19,10 +19,12 @@ from sklearn.utils.validation import check_is_fitted
 from fewlabel.config import (
     Flips,
     LabelOptions,
+    MapOptions,
     Method,
     Options,
     Preference,
     Reading,
+    SimilarOptions,
     SuggestOptions,
 )
 from fewlabel.data.images import Entry
@@ -42,13 +44,19 @@ from fewlabel.inference.evaluation import Evaluation, evaluate
 from fewlabel.inference.export import Deployed, export_onnx
 from fewlabel.inference.model import Model, Prediction
 from fewlabel.inference.model_folder import load_model, save_model
+from fewlabel.inference.search import Match
 from fewlabel.inference.sorting import prepare_sorting
 from fewlabel.inference.thresholds import Thresholds, index_thresholds
 from fewlabel.labeling import suggestions
 from fewlabel.progress import QUIET, Reporter
+from fewlabel.report import explanations, matches
 from fewlabel.report import report as reports
-from fewlabel.report.counts import CountFiles
+from fewlabel.report.counts import write_counts
 from fewlabel.report.destinations import prepare_report
+from fewlabel.report.figures import TableAndPicture
+
+if TYPE_CHECKING:
+    from fewlabel.mapping.maps import Area
 
 PathLike = str | os.PathLike[str]
 
@@ -130,6 +138,22 @@ class _Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimato
         if table:
             suggestions.write_suggestions(table, chosen)
         return chosen
+
+    def similar(
+        self,
+        X: Images,
+        like: Images,
+        count: int,
+        *,
+        out: PathLike | None = None,
+        overwrite: bool = False,
+    ) -> list[Match]:
+        """Find the images of `X` that are most `like` some examples, as `fewlabel similar` does.
+
+        `out` names the table and the contact sheet to write.
+        """
+        options = SimilarOptions(count=count, overwrite=overwrite, **vars(self._reading))
+        return matches.search(self._model, X, like, out, options, self._device, self._reporter)
 
     def export(self, file: PathLike, *, overwrite: bool = False) -> None:
         """Write the ONNX file of `fewlabel export`."""
@@ -337,15 +361,42 @@ class Classifier(ClassifierMixin, _Estimator):
         sample of `X`, or a pair of its images and labels. `out` names the table and plot to write.
         """
         reads = [X, checked]
-        files = CountFiles.prepare(out, overwrite=overwrite, reads=reads) if out else None
+        files = TableAndPicture.prepare(out, overwrite=overwrite, reads=reads) if out else None
         sample, labels = checked if isinstance(checked, tuple) else (checked, None)
         if checked is not None:
             sample = find_all_labeled(sample, labels, self._reporter, self._model_reading)
         entries = self._find_images(X)
         counts = count_classes(self._model, entries, by, sample, self._device, self._reporter)
         if files:
-            files.write(counts)
+            write_counts(files, counts)
         return counts
+
+    def map(
+        self,
+        scene: PathLike,
+        out: PathLike,
+        *,
+        tile: int | None = None,
+        stride: int | None = None,
+        overwrite: bool = False,
+    ) -> "list[Area]":
+        """Write the files of `fewlabel map`, and return each class's area."""
+        from fewlabel.mapping.maps import map_scene
+
+        files = Path(scene).expanduser(), Path(out).expanduser()
+        options = MapOptions(tile=tile, stride=stride, overwrite=overwrite)
+        return map_scene(self._model, *files, options, self._device, self._reporter)
+
+    def explain(
+        self, X: Images, *, out: PathLike | None = None, overwrite: bool = False
+    ) -> list[explanations.Explanation]:
+        """Compute each image's heat map. `out` names the folder of `fewlabel explain` to write."""
+        folder = explanations.prepare_folder(Path(out), overwrite=overwrite) if out else None
+        model = self._model
+        found = explanations.explain(model, self._find_images(X), self._device, self._reporter)
+        if folder:
+            explanations.write_explanations(folder, found, model.preprocessing.stack)
+        return [*found.values()]
 
     def report(self, file: PathLike, *, overwrite: bool = False) -> None:
         """Write the report of `fewlabel fit`. Only a file that is no report needs `overwrite`."""

@@ -174,6 +174,31 @@ class SuggestOptions(SeededOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
+class SimilarOptions(CommandOptions):
+    """The options of `similar`."""
+
+    count: int = declare(REQUIRED, "How many images to find.", metavar="N", limits=(1, math.inf))
+
+
+@dataclass(frozen=True, kw_only=True)
+class MapOptions(CommandOptions):
+    """The options of `map`."""
+
+    tile: int | None = declare(
+        None,
+        "The side of a window. By default, the training images' own size.",
+        metavar="PX",
+        limits=(8, 10_000),
+    )
+    stride: int | None = declare(
+        None,
+        "The step between windows, and so the side of a cell. By default, one tile.",
+        metavar="PX",
+        limits=(1, 10_000),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class LabelOptions(SeededOptions):
     """The options of `label`."""
 

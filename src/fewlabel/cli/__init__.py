@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from fewlabel import __version__
-from fewlabel.cli import apply, label, papers, train
+from fewlabel.cli import apply, explore, label, papers, train
 from fewlabel.errors import FewlabelError
 from fewlabel.progress import guard_pipe
 
@@ -29,6 +29,9 @@ for command in (
     apply.predict,
     apply.evaluate,
     apply.count,
+    explore.map,
+    explore.explain,
+    explore.similar,
     apply.embed,
     label.suggest,
     apply.export,

@@ -122,15 +122,16 @@ def count(
     reporter = begin(quiet=quiet)
     from fewlabel.data.sources import find_all_labeled, find_images
     from fewlabel.inference.counting import count_classes
-    from fewlabel.report.counts import CountFiles
+    from fewlabel.report.counts import write_counts
+    from fewlabel.report.figures import TableAndPicture
 
-    files = CountFiles.prepare(out, overwrite=options.overwrite, reads=[images, checked])
+    files = TableAndPicture.prepare(out, overwrite=options.overwrite, reads=[images, checked])
     loaded, device = load(model, options)
     reading = options.adapt_to(loaded.settings, loaded.preprocessing.bands)
     sample = find_all_labeled(checked, None, reporter, reading) if checked else None
     entries = find_images(images, reporter, None, reading)
-    files.write(count_classes(loaded, entries, by, sample, device, reporter))
-    reporter.say(f"Wrote {out} and {files.plot.path}.")
+    write_counts(files, count_classes(loaded, entries, by, sample, device, reporter))
+    reporter.say(f"Wrote {out} and {files.picture.path}.")
 
 
 @add_options(CommandOptions, Scope.LABELS)

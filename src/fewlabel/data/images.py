@@ -1,10 +1,12 @@
 """The entry that stands for an image before it is decoded, and the spelling of its label."""
 
 import hashlib
+import os
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +45,14 @@ class Entry:
 def hash_bytes(content: bytes | memoryview) -> int:
     """Hash bytes to a number that fits an int64."""
     return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
+
+
+def measure_bytes(entry: Entry) -> int:
+    """Measure an image's file or array without decoding it. 0 if that cannot be done."""
+    source = entry.source
+    with suppress(OSError, TypeError):
+        return os.stat(source).st_size if isinstance(source, str) else memoryview(source).nbytes  # type: ignore[arg-type]
+    return 0
 
 
 def find_duplicates(entries: Sequence[Entry], hashes: np.ndarray) -> list[list[Entry]]:

@@ -22,7 +22,7 @@ def check_size(pixels: int, size: int) -> None:
 def make_size_error() -> FewlabelError:
     return FewlabelError(
         f"over the limit of {MOST_PIXELS / 1e6:g} million pixels and {MOST_BYTES / 1e9:g} GB; "
-        "shrink it, or cut it into tiles"
+        "shrink it, cut it into tiles, or use fewlabel map"
     )
 
 

@@ -80,6 +80,16 @@ def write_table(table: Path, header: Sequence[str], rows: Iterable[Sequence[str]
     table.write_bytes(text.encode(encoding, errors="backslashreplace"))
 
 
+def write_records(table: Path, records: Sequence[Any]) -> None:
+    """Write dataclasses as a table, with a column for each field."""
+
+    def format_value(value: object) -> str:
+        return "" if value is None else f"{value:.6f}" if isinstance(value, float) else str(value)
+
+    rows = ([*map(format_value, vars(record).values())] for record in records)
+    write_table(table, [*vars(records[0])], rows)
+
+
 def format_paths(table: Path, names: Iterable[str]) -> list[str]:
     """Format paths for `table`, with forward slashes: relative below its folder, else absolute."""
     here = os.getcwd()  # noqa: PTH109 (a Path for each of many names is slow)

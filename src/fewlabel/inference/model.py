@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from fewlabel.augment import take_rows
-from fewlabel.data.images import Entry, Label
+from fewlabel.data.decode import measure_shape
+from fewlabel.data.images import Entry, Label, measure_bytes
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.data.reader import ImageSet
 from fewlabel.engine.checkpoint import Checkpointer
@@ -27,6 +28,8 @@ from fewlabel.inference.runtime import compute_features
 from fewlabel.inference.thresholds import Thresholds, choose_classes, index_thresholds
 from fewlabel.models.ensemble import Ensemble
 from fewlabel.progress import Reporter, ShowProgress
+
+_FAR_LARGER, _MOST_MEASURED = 4, 10_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -233,8 +236,22 @@ class Model:
             return self.classify_pixels(device, images.pixels, show)
 
         self.require_head()
+        self._warn_of_scenes(entries, reporter)
         unfamiliar = 0
         for part in apply_in_parts(classify, self.preprocessing, entries, reporter, checkpointer):
             unfamiliar += int(part.values[:, -1:].sum())
             yield part
         warn_if_many(unfamiliar, len(entries), reporter)
+
+    def _warn_of_scenes(self, entries: Sequence[Entry], reporter: Reporter) -> None:
+        """Warn if the largest file is far larger than the training images were."""
+        if not self.image_shape:
+            return
+        entry = max(entries[:: 1 + len(entries) // _MOST_MEASURED], key=measure_bytes)
+        shape = measure_shape(entry.source, self.preprocessing.stack)
+        if shape and min(shape) >= _FAR_LARGER * max(self.image_shape):
+            reporter.warn(
+                f"{entry.name} has {shape[1]:,} × {shape[0]:,} px, but the model learned from about "
+                f"{self.image_shape[1]} × {self.image_shape[0]}. It is shrunk, and gets one class. "
+                "To classify each part of it, use fewlabel map."
+            )

@@ -86,7 +86,11 @@ def apply_in_parts(
         return {name: np.concatenate([each[name] for each in sent]) for name in arrays}
 
     # Before any is read, or a file that changes meanwhile would be saved under its new name.
-    names = {part: _name_part(entries, part) for part in parts if checkpointer and len(parts) > 1}
+    names = {
+        part: f"{part} {hash_entries(entries[part.start : part.stop])}"
+        for part in parts
+        if checkpointer and len(parts) > 1
+    }
     shares = [group.split_range(part) for part in parts]
     with reporter.bar("Images") as show, PartReader(entries, preprocessing, shares) as reader:
         for part in parts:
@@ -127,10 +131,12 @@ def _unpack(arrays: Arrays, entries: Sequence[Entry], part: range) -> Outputs:
     return Outputs(values, usable, arrays["hashes"], failures)
 
 
-def _name_part(entries: Sequence[Entry], part: range) -> str:
-    """Name a part by its rows and their images, so that a changed one is computed again."""
-    fingerprints = [_fingerprint(entries[row].source, entries[row].name) for row in part]
-    return f"{part} {hash_bytes(repr(fingerprints).encode())}"
+def hash_entries(entries: Sequence[Entry], *, strict: bool = False) -> int | None:
+    """Hash images without decoding them. If `strict`, None unless any change would show."""
+    fingerprints = [(entry.name, _fingerprint(entry.source, entry.name)) for entry in entries]
+    if strict and any(fingerprint is None for _, fingerprint in fingerprints):
+        return None
+    return hash_bytes(repr(fingerprints).encode())
 
 
 def _fingerprint(source: Source, name: str) -> object:

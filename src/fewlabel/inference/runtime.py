@@ -1,7 +1,7 @@
 """Run networks on stored images: the one path that training and all later commands share."""
 
-import hashlib
 import json
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -56,10 +56,7 @@ def compute_features(
     )
     features, cache = np.empty((len(pixels), branch.network.width), np.float32), None
     if len(pixels) >= LEAST_FOR_CACHE:
-        facts = (__version__, torch.__version__, device.type, reduced, preprocessing)
-        # As it will be once the model is saved and loaded, when its tuples have become lists.
-        layout = json.loads(json.dumps(branch.describe()))
-        settings = f"{facts} {layout} {_hash_weights(branch)}"
+        settings = f"{identify_branch(branch, preprocessing)} {device.type} {reduced}"
         cache = Cache(".features", settings, hash_images(pixels.cpu().numpy()))
     missing = np.arange(len(pixels))
     for rows, found in cache.fetch() if cache else ():
@@ -73,11 +70,14 @@ def compute_features(
     return torch.from_numpy(features)
 
 
-def _hash_weights(module: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for weight in module.state_dict().values():
-        digest.update(weight.cpu().flatten().numpy())
-    return digest.hexdigest()
+def identify_branch(branch: Branch, preprocessing: Preprocessing) -> str:
+    """Describe all that a branch's features depend on, but for the device and the images."""
+    checksum = 0
+    for weight in branch.state_dict().values():
+        checksum = zlib.crc32(weight.cpu().flatten().numpy(), checksum)
+    # As JSON, in which a loaded model's lists equal a new one's tuples.
+    layout = json.dumps(branch.describe())
+    return f"{__version__} {torch.__version__} {preprocessing!r} {layout} {checksum}"
 
 
 @contextmanager

@@ -17,10 +17,9 @@ from fewlabel.data.reader import (
 )
 from fewlabel.inference.model import Model
 from fewlabel.labeling.background import BackgroundTask
-from fewlabel.models.projection import WIDTH, Projection
+from fewlabel.models.projection import SAMPLE, WIDTH, Projection
 
 _FIRST_PART, _MOST_PART = 128, 1024
-_SAMPLE = 2048  # the projection is fitted on the first images, and then stays as it is
 
 
 @dataclass(frozen=True)
@@ -82,9 +81,9 @@ class Embedder(BackgroundTask):
                 new = self._order[[at for at in part if entries[at] not in images.failures]]
                 features = model.compute_features(self._device, images, show)
                 rows = np.concatenate([rows, new])
-                if len(sample) < _SAMPLE:
+                if len(sample) < SAMPLE:  # after that, the projection stays as it is
                     sample = torch.cat([sample, features])
-                    project, points = Projection(sample), np.zeros_like(points)
+                    project, points = Projection.fit(sample), np.zeros_like(points)
                     features, new = sample, rows
                 points[new] = project(features)
                 yield Embedded(points, rows)

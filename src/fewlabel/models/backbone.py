@@ -62,7 +62,9 @@ class Backbone(nn.Module):
         """List the layers whose outputs show where the evidence is."""
         stages = self.model.feature_info
         # A class token takes nothing from the last layer's patches.
-        layers = self.layers or [len(stages) - 1 - bool(getattr(self.model, "num_prefix_tokens", 0))]
+        layers = self.layers or [
+            len(stages) - 1 - bool(getattr(self.model, "num_prefix_tokens", 0))
+        ]
         return [self.model.get_submodule(stages[layer]["module"]) for layer in layers]
 
     def arrange_maps(self, output: Tensor) -> Tensor:

@@ -70,7 +70,9 @@ class Network(nn.Module):
 
     def list_map_layers(self) -> list[nn.Module]:
         """List the layers whose outputs show where the evidence is: the last with a wide map."""
-        maps = torch.zeros(1, self._bands, self.size, self.size, device=next(self.parameters()).device)
+        maps = torch.zeros(
+            1, self._bands, self.size, self.size, device=next(self.parameters()).device
+        )
         found = [self.layers[0]]
         with torch.no_grad():
             for layer in self.layers:

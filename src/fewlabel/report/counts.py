@@ -1,49 +1,23 @@
 """The table and the plot that `count` writes."""
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, fields
 from pathlib import Path
-from typing import Self
 
-from fewlabel.data.tables import write_table
-from fewlabel.errors import FewlabelError
+from fewlabel.data.tables import write_records
 from fewlabel.inference.counting import Count
-from fewlabel.outputs import OutputFile
-from fewlabel.report.figures import BLUE, make_figure, save_figure, shorten
+from fewlabel.report.figures import BLUE, TableAndPicture, make_figure, save_figure, shorten
 
 _MOST_PANELS, _MOST_ROWS, _PANELS_ACROSS = 12, 120, 4
 
 
-@dataclass(frozen=True)
-class CountFiles:
-    """The table of counts, and their plot beside it."""
-
-    table: OutputFile
-    plot: OutputFile
-
-    @classmethod
-    def prepare(cls, name: str | os.PathLike[str], *, overwrite: bool, reads: object) -> Self:
-        """Check that both may be written."""
-        table = Path(name).expanduser()
-        if table.suffix.lower() not in (".csv", ".tsv"):
-            raise FewlabelError(f"{table} is to be a table, so it must end in .csv or .tsv.")
-        files = table, table.with_suffix(".png")
-        return cls(*(OutputFile(file, overwrite=overwrite, reads=reads) for file in files))
-
-    def write(self, counts: Sequence[Count]) -> None:
-        """Write both."""
-        rows = ([*map(_format_cell, astuple(count))] for count in counts)
-        with self.table.write() as draft:
-            write_table(draft, [field.name for field in fields(Count)], rows)
-        with self.plot.write() as draft:
-            _plot(counts, draft)
-
-
-def _format_cell(cell: object) -> str:
-    return "" if cell is None else f"{cell:.6f}" if isinstance(cell, float) else str(cell)
+def write_counts(files: TableAndPicture, counts: Sequence[Count]) -> None:
+    """Write the table and the plot."""
+    with files.table.write() as draft:
+        write_records(draft, counts)
+    with files.picture.write() as draft:
+        _plot(counts, draft)
 
 
 def _plot(counts: Sequence[Count], file: Path) -> None:

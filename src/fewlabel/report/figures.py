@@ -1,14 +1,36 @@
-"""What the pictures that Matplotlib draws have in common."""
+"""What the pictures that go with tables have in common."""
 
+import os
 import warnings
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
+
+from fewlabel.errors import FewlabelError
+from fewlabel.outputs import OutputFile
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 BLUE = "#2f6fb5"
-_DOTS_AN_INCH, _MOST_LETTERS = 120, 32
+_DOTS_AN_INCH = 120
+
+
+@dataclass(frozen=True)
+class TableAndPicture:
+    """A table to write, and beside it a picture of the same name."""
+
+    table: OutputFile
+    picture: OutputFile
+
+    @classmethod
+    def prepare(cls, name: str | os.PathLike[str], *, overwrite: bool, reads: object) -> Self:
+        """Check that both may be written."""
+        table = Path(name).expanduser()
+        if table.suffix.lower() not in (".csv", ".tsv"):
+            raise FewlabelError(f"{table} is to be a table, so it must end in .csv or .tsv.")
+        files = table, table.with_suffix(".png")
+        return cls(*(OutputFile(file, overwrite=overwrite, reads=reads) for file in files))
 
 
 def make_figure(width: float, height: float) -> "Figure":
@@ -26,7 +48,7 @@ def save_figure(figure: "Figure", file: Path) -> None:
         figure.savefig(file, format="png")
 
 
-def shorten(name: str) -> str:
+def shorten(name: str, most: int = 32) -> str:
     """Cut the middle out of a name that would crowd a picture."""
-    half = _MOST_LETTERS // 2
-    return name if len(name) <= _MOST_LETTERS else f"{name[:half]}…{name[1 - half :]}"
+    half = most // 2
+    return name if len(name) <= most else f"{name[:half]}...{name[3 - half :]}"

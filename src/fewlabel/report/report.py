@@ -21,12 +21,14 @@ from fewlabel.inference.parts import Outputs
 from fewlabel.outputs import OutputFile
 from fewlabel.report import charts
 from fewlabel.report.destinations import locate_fit_reports, prepare_report
+from fewlabel.report.explanations import show_heat_maps
 from fewlabel.report.methods import describe_methods
 from fewlabel.report.pages import render_page, write_page
 from fewlabel.report.thumbnails import encode_data_urls, render_thumbnails
 
 _SUSPECTS, _UNFAMILIAR, _THUMBNAIL = 75, 28, 128
 _COMMONEST_CONFUSIONS = 15
+_MOST_HEAT_MAPS, _HEAT_MAPS_A_MINUTE = 36, 6
 _MOST_LISTED = 200
 _LEAST_ON_MAP, _MOST_ON_MAP, _STEPS_A_POINT = 250, 1000, 6  # so that it takes little of a run
 
@@ -76,6 +78,7 @@ def write_fit_report(file: OutputFile, model: Model, findings: Findings) -> None
     checked = Checked(entries, labels.indices[rows], probabilities.argmax(axis=1), probabilities)
 
     labeled = sum(entry.label is not None for entry in findings.entries)
+    minutes = model.settings["options"].get("minutes", np.inf)
     steps = sum(model.settings["steps"].values())
     _write(
         file,
@@ -86,6 +89,7 @@ def write_fit_report(file: OutputFile, model: Model, findings: Findings) -> None
         mapped=_map_sample(findings.features, labels.indices, steps // _STEPS_A_POINT),
         copies=find_duplicates(findings.entries, findings.hashes),
         left_out=findings.left_out,
+        most_heat_maps=int(min(_HEAT_MAPS_A_MINUTE * minutes, _MOST_HEAT_MAPS)),
         title="Training report",
         score=estimate,
         remark=estimate.basis if estimate else TOO_FEW,
@@ -156,12 +160,14 @@ def _write(
     checked: Checked,
     confusion: np.ndarray | None,
     left_out: Mapping[str, str],
+    most_heat_maps: int = _MOST_HEAT_MAPS,
     **values: Any,
 ) -> None:
     cells: list[list[int]] = []
     if confusion is not None:
         cells = np.c_[np.argwhere(confusion), confusion[confusion > 0]].tolist()
     mistakes = sorted((cell for cell in cells if cell[0] != cell[1]), key=lambda cell: -cell[2])
+    suspects = _find_suspects(checked, model.preprocessing.stack)
     page = render_page(
         "report.html",
         classes=classes,
@@ -171,7 +177,10 @@ def _write(
         right=[] if confusion is None else confusion.diagonal().tolist(),
         cells=cells,
         confusions=mistakes[:_COMMONEST_CONFUSIONS],
-        suspects=_find_suspects(checked, model.preprocessing.stack),
+        suspects=suspects,
+        heat_maps=show_heat_maps(
+            model, checked, [each["row"] for each in suspects], most_heat_maps
+        ),
         left_out=[*left_out.items()],
         most_listed=_MOST_LISTED,
         **values,
@@ -191,6 +200,7 @@ def _find_suspects(checked: Checked, stack: str | None) -> list[dict[str, Any]]:
     pictures = render_thumbnails([checked.entries[r] for r in rows[:_SUSPECTS]], _THUMBNAIL, stack)
     return [
         {
+            "row": row,
             "picture": picture,
             "path": checked.entries[row].name,
             "label": checked.truth[row],
