@@ -1,8 +1,8 @@
 """Whether `fewlabel explain` points at the evidence.
 
 For each set, the hottest tenth of an image is hidden under the image's mean colour, and the fall in
-its class's probability is compared with that for a random tenth. The random tenth is another image's
-hottest, moved at random, so that it has the same kind of shape. Where --masks has a mask NAME.png
+its class's probability is compared with that for a random tenth. The random tenth is another
+image's hottest, moved at random, so that it has the same kind of shape. Where --masks has NAME.png
 for an image that is classified rightly, the heat map's peak should lie on that defect.
 """
 

@@ -1,8 +1,8 @@
 """Whether the estimate, the confidence, the column `unfamiliar` and `count` can be trusted.
 
 It fits a default model for each of suite.py's tasks, and checks it on the scored images. The draw
-`skewed` is draw 0 with every other class 20 times as rare in the pool, and the last of three or more
-classes left out of training. Results are appended to a file, so that a stopped run goes on.
+`skewed` is draw 0 with every other class 20 times as rare in the pool, and the last of three or
+more classes left out of training. Results are appended to a file, so that a stopped run goes on.
 """
 
 import argparse

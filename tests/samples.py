@@ -53,6 +53,11 @@ def scratched_plates(count, seed, size=96):
     return images.astype(np.uint8), np.arange(count) % 4 == 0
 
 
+def make_mosaic(images, across):
+    """Lay images of one size out in rows of this many."""
+    return np.vstack([np.hstack(images[at : at + across]) for at in range(0, len(images), across)])
+
+
 def write_backbone(folder, architecture, **arguments):
     """Write a timm model with random weights, as the hub holds one, and return it."""
     import safetensors.torch

@@ -251,7 +251,7 @@ class Model:
         shape = measure_shape(entry.source, self.preprocessing.stack)
         if shape and min(shape) >= _FAR_LARGER * max(self.image_shape):
             reporter.warn(
-                f"{entry.name} has {shape[1]:,} × {shape[0]:,} px, but the model learned from about "
-                f"{self.image_shape[1]} × {self.image_shape[0]}. It is shrunk, and gets one class. "
-                "To classify each part of it, use fewlabel map."
+                f"{entry.name} has {shape[1]:,} × {shape[0]:,} px, but the model learned from "
+                f"about {self.image_shape[1]} × {self.image_shape[0]}. It is shrunk, and gets one "
+                "class. To classify each part of it, use fewlabel map."
             )

@@ -57,7 +57,7 @@ def find_similar(
 def _open_index(
     model: Model, entries: Sequence[Entry], device: torch.device, reporter: Reporter
 ) -> tuple[Projection, Tensor]:
-    """Return a projection and each image's vector, or NaN. Both are cached while no file changes."""
+    """Return a projection and each image's vector, or NaN. Both are cached until a change."""
     key = np.array([hash_entries(entries, strict=True) or 0])
     network = [identify_branch(each, model.preprocessing) for each in model.network.branches]
     kinds = ("points", *Projection.PARTS)
@@ -80,7 +80,9 @@ def _build_index(
     if outputs.failures:
         reporter.warn(describe_failures(outputs.failures))
     features = torch.from_numpy(outputs.values)
-    project = Projection.fit(features[np.random.default_rng(0).permutation(len(features))[:SAMPLE]])
+    project = Projection.fit(
+        features[np.random.default_rng(0).permutation(len(features))[:SAMPLE].tolist()]
+    )
     points = np.full((len(entries), WIDTH), np.nan, np.float16)
     usable = [entry not in outputs.failures for entry in entries]
     points[usable] = torch.cat([project(part).half() for part in features.split(_AT_A_TIME)])

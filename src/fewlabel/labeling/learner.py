@@ -36,11 +36,12 @@ class Learner:
         if len(classes) < 2:
             return
         points = torch.from_numpy(self._points)
-        known = points[self._known]
+        rows = torch.from_numpy(self._known)
+        known = points[rows]
         ridge = Ridge(known, indices, len(classes), penalty=_PENALTY, standardise=False)
         weight, bias = ridge.to_linear()
         scores = torch.addmm(bias.float(), points, weight.T.float())
-        scores[self._known] = ridge.score_held_out(known).float()
+        scores[rows] = ridge.score_held_out(known).float()
         best = scores.topk(2)
         self.guesses = np.where(self.is_ready, classes[best.indices[:, 0].numpy()], -1)
         self._margins = (best.values[:, 0] - best.values[:, 1]).numpy()

@@ -80,7 +80,8 @@ def _draw_at_random(
     model: Model, entries: Sequence[Entry], options: SuggestOptions, reporter: Reporter
 ) -> list[Entry]:
     """Draw from the usable images whose labels the model has not learned. It reads no others."""
-    shuffled = [entries[at] for at in np.random.default_rng(options.seed).permutation(len(entries))]
+    order = np.random.default_rng(options.seed).permutation(len(entries))
+    shuffled = [entries[at] for at in order.tolist()]
     chosen: list[Entry] = []
     failures: Failures = {}
     with PartReader(shuffled, model.preprocessing, []) as reader:

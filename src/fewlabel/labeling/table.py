@@ -29,6 +29,13 @@ class LabelTable:
     `marks` has every row's, by its key. `keys` has those of the `entries`, in order.
     """
 
+    marks: dict[str, Mark]
+    _rows: list[list[str]]
+    _places: dict[str, list[int]]  # each key's rows
+    _label: int
+    _how: int
+    _is_plain: bool
+
     def __init__(self, path: Path, entries: Sequence[Entry], reading: Reading) -> None:
         self.path, self._reading = path, reading
         self.keys = [normalise_path(entry.name) for entry in entries]
@@ -94,7 +101,9 @@ class LabelTable:
             group = find_or_add([] if found is None else [found], reading.group_column or "group")
 
         rows = [[*row, *[""] * (len(header) - len(row))] for row in records.rows.values()]
-        matcher, places, marks = records.make_matcher(reading), {}, {}
+        matcher = records.make_matcher(reading)
+        places: dict[str, list[int]] = {}
+        marks: dict[str, Mark] = {}
         for place, row in enumerate(rows):
             if (name := row[path]) not in self._known_keys:
                 files = matcher.find(name) if name else []
@@ -107,8 +116,7 @@ class LabelTable:
         # Only now, so that a table that cannot be read changes nothing.
         self._header, self._rows, self._content, self._is_plain = header, rows, content, is_plain
         self._path, self._label, self._how, self._group = path, label, how, group
-        self._places: dict[str, list[int]] = places
-        self.marks: dict[str, Mark] = marks
+        self._places, self.marks = places, marks
 
     def _make_row(self, key: str) -> list[str]:
         entry, row = self._entries[key], [""] * len(self._header)

@@ -35,7 +35,7 @@ class Block:
         return values[rows, columns]
 
     def cut_window(self, row: int, column: int) -> Pixels | None:
-        """Cut out a cell's window, with each band's mean where values are missing. None if all are."""
+        """Cut out a cell's window, with each band's mean for missing values. None if all are."""
         top = self.rows.starts[row] - self.rows.span.start
         left = self.columns.starts[column] - self.columns.span.start
         window = np.s_[top : top + self.rows.tile, left : left + self.columns.tile]

@@ -53,7 +53,9 @@ class Overview:
                 np.where(is_void[..., None], np.uint8(255), picture), interpolation="nearest"
             )
             axes.set_axis_off()
-        largest = sorted(np.flatnonzero(shares), key=lambda at: -shares[at])[:_MOST_IN_LEGEND]
+        largest = sorted(np.flatnonzero(shares).tolist(), key=lambda at: -shares[at])[
+            :_MOST_IN_LEGEND
+        ]
         legend = figure.legend(
             [Patch(color=colours[at]) for at in largest],
             [f" {shorten(names[at])}  {shares[at]:.1%}" for at in largest],

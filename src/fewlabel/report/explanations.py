@@ -84,7 +84,7 @@ def explain(
 def show_heat_maps(
     model: Model, checked: Checked, mistakes: Sequence[int], most: int
 ) -> list[dict[str, Any]]:
-    """Draw heat maps for a report: of a few right answers in each class, and the first `mistakes`."""
+    """Draw heat maps for a report: a few right answers of each class, and the first `mistakes`."""
     right = np.flatnonzero(checked.predicted == checked.truth)
     members = [right[checked.truth[right] == index] for index in np.unique(checked.truth[right])]
     wrong = mistakes[: min(most // 3, _MOST_MISTAKES)]
@@ -147,7 +147,7 @@ def _write_pictures(
             folder / files["heat_map"], compress_level=1
         )
         Image.fromarray(picture).save(folder / files["image"], quality=92)
-        yield {"path": found.path, "label": found.label, "confidence": found.confidence} | files
+        yield {"path": found.path, "label": found.label, "confidence": found.confidence, **files}
 
 
 def _read_manifest(folder: Path) -> Manifest:
