@@ -19,6 +19,7 @@ from fewlabel.config import (
     MapOptions,
     Options,
     Reading,
+    SimilarOptions,
     SuggestOptions,
 )
 from fewlabel.declarations import Scope, list_declarations
@@ -30,8 +31,8 @@ PARAMETERS = [o for o in list_declarations(Options) if o.name not in ("resume", 
 
 def make_reference_rows():
     """One row for each option, with the commands that take it."""
-    classes = Options, LabelOptions, MapOptions, SuggestOptions, ExperimentOptions
-    limits = {o.name: o.limits for kind in classes for o in list_declarations(kind) if o.limits}
+    classes = Options, LabelOptions, MapOptions, SimilarOptions, SuggestOptions, ExperimentOptions
+    limits = {o.help: o.limits for kind in classes for o in list_declarations(kind) if o.limits}
     commands = defaultdict(list)
     for name, command in COMMANDS.items():
         for option in command.params:
@@ -42,8 +43,8 @@ def make_reference_rows():
             shown = option.get_help_record(typer.Context(command))[0]
             choices = re.findall(r"(?<=[<|])[\w-]+(?=[|>])", shown) if "|" in shown else []
             values = [", ".join(f"`{choice}`" for choice in choices)]
-            if option.name in limits:
-                low, high = limits[option.name]
+            if option.help in limits:
+                low, high = limits[option.help]
                 values.append(f"{low:,} to {high:,}" if high < math.inf else f"from {low}")
             if option.required:
                 values.append("required")

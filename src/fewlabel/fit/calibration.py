@@ -1,5 +1,7 @@
 """Turn classifiers' scores into calibrated probabilities."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -8,7 +10,7 @@ from fewlabel.augment.windows import Indices
 from fewlabel.inference.prevalence import estimate_shares
 
 TYPICAL_SCALE = 6.0  # takes a ridge classifier's scores to about the logits of a softmax
-_PRIOR_SPREAD = 1.5  # of a weight's logarithm; without a prior, no mistakes would mean no doubt
+_PRIOR_SPREAD = 1.5  # of a bias, or a weight's logarithm; or no mistakes would mean no doubt
 EM_ROUNDS = 3  # stopped early, since a weak classifier's estimate of the shares drifts
 
 
@@ -22,18 +24,11 @@ def fit_stacking_weights(scores: Tensor, labels: Indices, prior: Tensor | None =
     typical = TYPICAL_SCALE * prior.double() / prior.sum()
     if not len(labels):
         return typical
-    logarithms = torch.zeros_like(typical, requires_grad=True)
-    optimiser = torch.optim.LBFGS([logarithms], max_iter=30, line_search_fn="strong_wolfe")
 
-    def compute_loss() -> Tensor:
-        optimiser.zero_grad()
-        loss = _compute_balanced_loss(scores @ (typical * logarithms.exp()), labels)
-        loss = loss + (logarithms / _PRIOR_SPREAD).square().sum() / (2 * len(labels))
-        loss.backward()
-        return loss
+    def compute_loss(logarithms: Tensor) -> Tensor:
+        return _compute_balanced_loss(scores @ (typical * logarithms.exp()), labels)
 
-    optimiser.step(compute_loss)
-    return typical * logarithms.detach().exp()
+    return typical * _minimise(compute_loss, torch.zeros_like(typical), len(labels)).exp()
 
 
 def measure_stacking_loss(scores: Tensor, labels: Indices, prior: Tensor | None = None) -> float:
@@ -46,6 +41,30 @@ def _compute_balanced_loss(logits: Tensor, labels: Indices) -> Tensor:
     truth = torch.from_numpy(labels)
     shares = 1 / truth.bincount(minlength=logits.shape[1]).clamp(min=1).double()
     return functional.cross_entropy(logits, truth, shares)
+
+
+def fit_biases(logits: Tensor, labels: Indices) -> Tensor:
+    """Find the bias for each class under which held-out `logits` are likeliest.
+
+    This is bias-corrected temperature scaling (Alexandari et al., 2020), without the temperature.
+    """
+    biases = torch.zeros(logits.shape[1], dtype=logits.dtype)
+    return _minimise(lambda x: _compute_balanced_loss(logits + x, labels), biases, len(labels))
+
+
+def _minimise(compute_loss: Callable[[Tensor], Tensor], zeros: Tensor, count: int) -> Tensor:
+    """Minimise a mean loss over `count` labels, under a normal prior around `zeros`."""
+    values = zeros.clone().requires_grad_()
+    optimiser = torch.optim.LBFGS([values], max_iter=30, line_search_fn="strong_wolfe")
+
+    def compute_posterior() -> Tensor:
+        optimiser.zero_grad()
+        loss = compute_loss(values) + (values / _PRIOR_SPREAD).square().sum() / (2 * count)
+        loss.backward()
+        return loss
+
+    optimiser.step(compute_posterior)
+    return values.detach()
 
 
 def find_scale(logits: Tensor, confidence: float, weights: Tensor | None = None) -> float:

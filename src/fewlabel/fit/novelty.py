@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fewlabel.augment.windows import Indices
 from fewlabel.fit.context import RunContext
 from fewlabel.fit.folds import split_into_folds
 from fewlabel.fit.labels import Labels
@@ -13,6 +14,7 @@ from fewlabel.fit.self_training import Student
 from fewlabel.fit.stacking import Teacher
 from fewlabel.inference.novelty import NoveltyDetector, measure_contrast
 from fewlabel.models.gaussians import ClassGaussians
+from fewlabel.models.near_copies import find_components, find_near_copies, shrink_to_grey
 
 _POOL_FOLDS = 4
 _MOST_POOL = 2000
@@ -41,13 +43,22 @@ def fit_novelty(
         return detector
 
     with run.trainer.fork_rng("Novelty"):
-        splits = (
-            _split_pool(features, len(pool)) if len(pool) else _split_labels(run, teacher, labels)
-        )
-        measures = [fit(each[~held], classes[~held]).measure(each[held]) for each, held in splits]
-        if not measures:
+        if len(pool):
+            folds = _assign_pool_folds(
+                run, np.r_[labels.images, teacher.pool[: len(pool)]], classes
+            )
+            splits = [(features, folds == fold) for fold in np.unique(folds) if folds.any()]
+        else:
+            splits = [*_split_labels(run, teacher, labels)]
+        measures = torch.full((len(features), len(teacher.shares), 2), torch.nan)
+        for each, fold in splits:
+            held = torch.from_numpy(fold)
+            measures[held] = fit(each[~held], classes[~held]).measure(each[held])
+        # With a pool, the networks have learned the labels, so those are not new to them.
+        held_out = measures[len(labels) :] if len(pool) else measures
+        if not len(held_out := held_out[held_out.isfinite().all(dim=(1, 2))]):
             return None, torch.empty(0)
-        detector, held_out = fit(features, classes), torch.cat(measures)
+        detector = fit(features, classes)
 
     detector.usual.copy_(held_out.quantile(0.5, dim=0))
     detector.spread.copy_((held_out.quantile(0.9, dim=0) - detector.usual).clamp(min=1e-4))
@@ -61,17 +72,17 @@ def fit_novelty(
     return detector, scores[: len(pool)]
 
 
-def _split_pool(features: Tensor, pool: int) -> Iterator[tuple[Tensor, Tensor]]:
-    """Hold out each stretch of the pool, which is the last rows, in turn."""
-    rows = torch.arange(len(features))
-    for part in rows[-pool:].tensor_split(_POOL_FOLDS):
-        yield features, torch.isin(rows, part)
+def _assign_pool_folds(run: RunContext, rows: Indices, classes: Tensor) -> Indices:
+    """Give each of these rows a fold. A near-copy in another would make it look too familiar."""
+    grey, rng = shrink_to_grey(run.images.pixels, rows), np.random.default_rng(0)
+    groups = find_components(find_near_copies(grey, classes.numpy(), rng), len(rows))
+    return Labels([], rows, classes.numpy(), groups).assign_folds(_POOL_FOLDS, rng)
 
 
 def _split_labels(
     run: RunContext, teacher: Teacher, labels: Labels
-) -> Iterator[tuple[Tensor, Tensor]]:
+) -> Iterator[tuple[Tensor, np.ndarray]]:
     """Hold out each fold of the labels, in the features of networks that have not learned it."""
     for fold in split_into_folds(run, labels, parts=3):
         copies = (encoder.get_copy_without(labels.images[fold]) for encoder in teacher.shares)
-        yield torch.cat([e.embed(run, labels.images) for e in copies], 1), torch.from_numpy(fold)
+        yield torch.cat([e.embed(run, labels.images) for e in copies], 1), fold

@@ -65,7 +65,7 @@ def fit(run: RunContext, encoders: list[Encoder]) -> Trained:
     student = train_student(run, final, teacher.score_pool(), labels, probed)
 
     # 5. Calibrate it, estimate its accuracy, and learn which images are unfamiliar.
-    calibrate(student, held_out)
+    held_out = calibrate(student.head, held_out, run.trainer.process_group)
     student.head.early_exit = fit_early_exit(student.network, student.head, student.pool)
     estimate = announce_estimate(held_out, run.trainer.reporter)
     shares = estimate_pool_shares(student, estimate, run.trainer.reporter)

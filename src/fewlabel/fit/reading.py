@@ -67,7 +67,7 @@ def group_labels(
         _link_near_copies(images, labels, reporter),
         _link_named_groups(entries, reporter),
     ]
-    groups = _find_components(np.concatenate(links, axis=1), len(labels))
+    groups = near_copies.find_components(np.concatenate(links, axis=1), len(labels))
     # Processors round differently, and so could disagree on a near-copy.
     return replace(labels, groups=np.array(process_group.broadcast(groups.tolist())))
 
@@ -88,7 +88,7 @@ def _link_copies(entries: list[Entry], hashes: np.ndarray, reporter: Reporter) -
 def _link_near_copies(images: ImageSet, labels: Labels, reporter: Reporter) -> Indices:
     grey = near_copies.shrink_to_grey(images.pixels, labels.images)
     pairs = near_copies.find_near_copies(grey, labels.indices, np.random.default_rng(0))
-    sizes = np.bincount(_find_components(pairs, len(labels)))
+    sizes = np.bincount(near_copies.find_components(pairs, len(labels)))
     if len(sizes := sizes[sizes > 1]):
         reporter.say(
             f"{sizes.sum():,} labeled images look like near-copies, in "
@@ -112,11 +112,3 @@ def _link_equal(values: Sequence[Hashable]) -> Indices:
     first: dict[Hashable, int] = {}
     ends = [row if x is None else first.setdefault(x, row) for row, x in enumerate(values)]
     return np.stack([np.arange(len(values)), np.array(ends)])
-
-
-def _find_components(pairs: Indices, count: int) -> Indices:
-    """Give one number to all of `count` rows that `pairs` connect."""
-    from scipy import sparse
-
-    links = sparse.coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(count, count))
-    return sparse.csgraph.connected_components(links, directed=False)[1]

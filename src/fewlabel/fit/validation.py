@@ -1,34 +1,65 @@
 """Step 5 of `fit`: calibrate the final model and estimate its accuracy, from held-out labels."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
+from torch.nn import functional
 
+from fewlabel.engine.distributed import ProcessGroup
 from fewlabel.errors import format_list
-from fewlabel.fit.calibration import EM_ROUNDS, find_scale
+from fewlabel.fit.calibration import EM_ROUNDS, find_scale, fit_biases
 from fewlabel.fit.cross_validation import HeldOut
 from fewlabel.fit.self_training import Student
 from fewlabel.inference.estimate import TOO_FEW, Estimate, balance_weights, has_enough_labels
+from fewlabel.inference.head import Head
 from fewlabel.inference.prevalence import estimate_shares
 from fewlabel.progress import Reporter
 
 # Below this ratio of the commonest class to the rarest, the correction would be mostly noise.
 _CLEARLY_UNEQUAL = 3.0
+_BIAS_FOLDS, _EVIDENCE_OF_BIAS = 5, 2.0  # standard errors
 
 
 @torch.no_grad()
-def calibrate(student: Student, held_out: HeldOut) -> None:
-    """Scale the head's logits, so that the mean confidence on held-out labels is their accuracy.
+def calibrate(head: Head, held_out: HeldOut, process_group: ProcessGroup) -> HeldOut:
+    """Calibrate the head, and return the held-out predictions as they then are.
 
-    With too few labels, the head keeps the scale that stacking gave it.
+    With too few labels, it keeps the scale that stacking gave it.
     """
-    if has_enough_labels(held_out.labels.counts):
-        weights = balance_weights(held_out.weights, held_out.labels.indices)
-        # Half a mistake is added, or a run without any would leave no doubt.
-        count = len(weights)
-        accuracy = (count * np.average(held_out.right, weights=weights) + 0.5) / (count + 1)
-        scale = find_scale(held_out.logits, accuracy, torch.from_numpy(weights))
-        for weight in student.head.linear.parameters():
-            weight.mul_(scale)
+    if not has_enough_labels(held_out.labels.counts):
+        return held_out
+    held_out = _match_confidence(head, held_out)
+    # A class that fills the pool attracts doubtful images, which would mislead every count.
+    labels, logits = held_out.labels, held_out.logits
+    folds, unbiased = labels.assign_folds(_BIAS_FOLDS, np.random.default_rng(0)), logits.clone()
+    for fold in np.unique(folds):
+        others = torch.from_numpy(folds != fold)
+        unbiased[~others] += fit_biases(logits[others], labels.indices[folds != fold])
+    truth = torch.from_numpy(labels.indices)
+    before, after = (
+        functional.cross_entropy(x, truth, reduction="none") for x in (logits, unbiased)
+    )
+    gains = (before - after).numpy() * balance_weights(np.ones(len(labels)), labels.indices)
+    is_biased = gains.sum() > _EVIDENCE_OF_BIAS * gains.std() * len(gains) ** 0.5
+    if not process_group.broadcast(bool(is_biased and labels.counts.all())):
+        return held_out
+    head.linear.bias += fit_biases(logits, labels.indices)
+    return _match_confidence(head, replace(held_out, logits=unbiased))
+
+
+def _match_confidence(head: Head, held_out: HeldOut) -> HeldOut:
+    """Scale the logits, so that the mean confidence on the held-out labels is their accuracy."""
+    weights, count = (
+        balance_weights(held_out.weights, held_out.labels.indices),
+        len(held_out.labels),
+    )
+    # Half a mistake is added, or a run without any would leave no doubt.
+    accuracy = (count * np.average(held_out.right, weights=weights) + 0.5) / (count + 1)
+    scale = find_scale(held_out.logits, accuracy, torch.from_numpy(weights))
+    for weight in head.linear.parameters():
+        weight.mul_(scale)
+    return replace(held_out, logits=scale * held_out.logits)
 
 
 @torch.no_grad()

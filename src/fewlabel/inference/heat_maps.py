@@ -4,7 +4,6 @@ This is gradient times activation in the networks' last feature maps (HiResCAM, 
 2020). For the pooled features of a linear head, that is each place's exact part of the score.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -38,23 +37,21 @@ def compute_heat_maps(
     network, head = model.network.to(device).eval(), model.require_head().cpu().eval()
     largest = max(pixels.shape[1], *(branch.size for branch in network.branches))
     step, heat = max(1, _PIXELS_AT_A_TIME // largest**2), np.zeros((len(pixels), SIDE, SIDE), "f4")
-    layers = [(b.network, layer) for b in network.branches for layer in b.network.list_map_layers()]
-    counts = Counter(owner for owner, _ in layers)
+    layers = [branch.network.find_map_layer() for branch in network.branches]
     for start in range(0, len(pixels), step):
         part = slice(start, start + step)
         images = scale_pixels(torch.tensor(pixels[part], device=device), model.preprocessing)
         with torch.enable_grad(), use_full_precision():
-            with _record_outputs([layer for _, layer in layers]) as outputs:
+            with _record_outputs(layers) as outputs:
                 logits = head(network(images.requires_grad_()).cpu())
             own = functional.one_hot(torch.tensor(classes[part]), logits.shape[1]).bool()
             log_odds = logits[own] - logits.masked_fill(own, -torch.inf).logsumexp(dim=1)
             gradients = torch.autograd.grad(log_odds.sum(), [maps for _, maps in outputs])
         for (index, maps), gradient in zip(outputs, gradients, strict=True):
-            owner = layers[index][0]
+            owner = network.branches[index].network
             maps, gradient = (owner.arrange_maps(each.detach()) for each in (maps, gradient))
             evidence = (gradient * (maps - maps.mean(dim=(2, 3), keepdim=True))).sum(dim=1)
-            # Each of a network's layers accounts for its score anew.
-            heat[part] += _spread(evidence.cpu()).numpy() / counts[owner]
+            heat[part] += _spread(evidence.cpu()).numpy()
         show(min(1, part.stop / len(pixels)))
     return heat
 

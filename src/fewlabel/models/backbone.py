@@ -58,14 +58,11 @@ class Backbone(nn.Module):
         names = "architecture", "arguments", "layers", "reduced_precision"
         return {name: getattr(self, name) for name in names}
 
-    def list_map_layers(self) -> list[nn.Module]:
-        """List the layers whose outputs show where the evidence is."""
-        stages = self.model.feature_info
+    def find_map_layer(self) -> nn.Module:
+        """Find the layer whose output shows where the evidence is."""
         # A class token takes nothing from the last layer's patches.
-        layers = self.layers or [
-            len(stages) - 1 - bool(getattr(self.model, "num_prefix_tokens", 0))
-        ]
-        return [self.model.get_submodule(stages[layer]["module"]) for layer in layers]
+        stage = self.model.feature_info[-2 if getattr(self.model, "num_prefix_tokens", 0) else -1]
+        return self.model.get_submodule(stage["module"])
 
     def arrange_maps(self, output: Tensor) -> Tensor:
         """Arrange such a layer's output as (n, channels, height, width)."""

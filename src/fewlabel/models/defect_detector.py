@@ -30,9 +30,9 @@ class DefectDetector(nn.Module):
         """Return the arguments that rebuild this network, apart from `bands`."""
         return self.trunk.describe()
 
-    def list_map_layers(self) -> list[nn.Module]:
-        """List the layers whose outputs show where the evidence is."""
-        return self.trunk.list_map_layers()
+    def find_map_layer(self) -> nn.Module:
+        """Find the layer whose output shows where the evidence is."""
+        return self.trunk.find_map_layer()
 
     def arrange_maps(self, output: Tensor) -> Tensor:
         """Arrange such a layer's output as (n, channels, height, width)."""

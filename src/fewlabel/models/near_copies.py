@@ -127,3 +127,11 @@ def correlate(detail: Tensor, centres: Tensor, others: Indices) -> np.ndarray:
         turned = functional.normalize(_list_orientations(centres[rows]).flatten(3), dim=3)
         best.append((turned.flatten(1, 2) @ shifted).view(*rows.shape, -1).amax(dim=2))
     return torch.cat(best).numpy()
+
+
+def find_components(pairs: Indices, count: int) -> Indices:
+    """Give one number to all of `count` rows that `pairs` connect."""
+    from scipy import sparse
+
+    links = sparse.coo_array((np.ones(pairs.shape[1]), tuple(pairs)), shape=(count, count))
+    return sparse.csgraph.connected_components(links, directed=False)[1]

@@ -68,18 +68,18 @@ class Network(nn.Module):
         layers = (layer for layer in self.layers if not isinstance(layer, pooling))
         return nn.Sequential(*layers)(images.contiguous(memory_format=torch.channels_last))
 
-    def list_map_layers(self) -> list[nn.Module]:
-        """List the layers whose outputs show where the evidence is: the last with a wide map."""
+    def find_map_layer(self) -> nn.Module:
+        """Find the layer whose output shows where the evidence is: the last with a wide map."""
         maps = torch.zeros(
             1, self._bands, self.size, self.size, device=next(self.parameters()).device
         )
-        found = [self.layers[0]]
+        found = self.layers[0]
         with torch.no_grad():
             for layer in self.layers:
                 maps = layer(maps)
                 if isinstance(layer, nn.ReLU) and maps.shape[2] >= _LEAST_MAP_SIDE:
-                    found.append(layer)
-        return found[-1:]
+                    found = layer
+        return found
 
     def arrange_maps(self, output: Tensor) -> Tensor:
         """Arrange such a layer's output as (n, channels, height, width)."""
