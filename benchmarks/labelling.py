@@ -1,4 +1,4 @@
-"""What 100 actions in `fewlabel label` are worth, and how quickly the app answers.
+"""What 100 actions in `fewlabel label` are worth.
 
 A simulated user, who knows the true classes, labels a task's pool through the app's own session.
 Each click or key is one action, and so is naming a class. The labels are scored by the app's linear
@@ -30,38 +30,44 @@ from fewlabel.progress import QUIET
 ACTIONS = 100
 
 
-def simulate_user(points, truth, order):
+def open_session(points, order, folder):
+    """Open the app's session on images that are embedded already."""
+    entries = [Entry(f"{row}.png", f"{row}.png") for row in range(len(points))]
+    embedder = SimpleNamespace(embedded=Embedded(points, order), failures={}, describe=dict)
+    editor = Editor(LabelTable(folder / "labels.csv", entries, DEFAULT_READING))
+    return Session(entries, editor, embedder, order, None)
+
+
+def simulate_user(session, truth):
     """Label the first screen, confirm a screenful of each class, and then go one by one.
 
-    The user turns from screenfuls sooner if one needs over a quarter crossed out.
+    The user turns from screenfuls sooner if one needs over a quarter crossed out. Returns the
+    images that have a label.
     """
-    entries = [Entry(f"{row}.png", f"{row}.png") for row in range(len(points))]
-    embedded = Embedded(points, order)
-    embedder = SimpleNamespace(embedded=embedded, failures={}, describe=dict)
-    with tempfile.TemporaryDirectory() as folder:
-        editor = Editor(LabelTable(Path(folder, "labels.csv"), entries, DEFAULT_READING))
-        session, left = Session(entries, editor, embedder, order, None), ACTIONS
+    labeled, left = [], ACTIONS
 
-        def label(tile):
-            nonlocal left
-            action = {"kind": "label", "name": truth[tile["image"]], "new": True, "images": [tile]}
-            session.act(action | {"random": tile["random"]})
-            left -= 1
+    def label(tile):
+        nonlocal left
+        action = {"kind": "label", "name": truth[tile["image"]], "new": True, "images": [tile]}
+        session.act(action | {"random": tile["random"]})
+        labeled.append(tile["image"])
+        left -= 1
 
-        for tile in session.select({"view": "varied"})["images"]:
-            label(tile)
-        for _ in editor.classes:
-            screen = session.select({"view": "class"})
-            right = [tile for tile in screen["images"] if truth[tile["image"]] == screen["name"]]
-            wrong = [tile["image"] for tile in screen["images"] if tile not in right]
-            if len(wrong) > len(screen["images"]) / 4 or len(wrong) + 1 >= left or not right:
-                break
-            session.act({"kind": "confirm", **screen, "images": right, "rejected": wrong})
-            left -= len(wrong) + 1
-        left -= 1  # to change the view
-        while left:
-            label(session.select({"view": "single"})["images"][0])
-        return np.flatnonzero([bool(editor.get_mark(row).label) for row in range(len(points))])
+    for tile in session.select({"view": "varied"})["images"]:
+        label(tile)
+    for _ in session.describe()["classes"]:
+        screen = session.select({"view": "class"})
+        right = [tile for tile in screen["images"] if truth[tile["image"]] == screen["name"]]
+        wrong = [tile["image"] for tile in screen["images"] if tile not in right]
+        if len(wrong) > len(screen["images"]) / 4 or len(wrong) + 1 >= left or not right:
+            break
+        session.act({"kind": "confirm", **screen, "images": right, "rejected": wrong})
+        labeled += [tile["image"] for tile in right]
+        left -= len(wrong) + 1
+    left -= 1  # to change the view
+    while left:
+        label(session.select({"view": "single"})["images"][0])
+    return np.unique(labeled)
 
 
 def score(points, truth, rows, test):
@@ -79,7 +85,8 @@ def compare(features, truth, pool, rounds):
     test, results = np.arange(pool, len(points)), []
     for seed in range(rounds):
         order = np.random.default_rng(seed).permutation(pool)
-        chosen = simulate_user(points[:pool], truth, order)
+        with tempfile.TemporaryDirectory() as folder:
+            chosen = simulate_user(open_session(points[:pool], order, Path(folder)), truth)
         scores = [100 * score(points, truth, r, test) for r in (chosen, order[:100], order[:300])]
         results.append([len(chosen), *scores])
     names = "labels", "100 actions", "100 random", "300 random"
