@@ -164,3 +164,13 @@ def test_the_shares_of_the_pool_do_not_enter_the_counts(classifier):
     skewed, images = copy(classifier), stripes(5, seed=7)[0]
     skewed.model_ = replace(classifier.model_, shares=np.array([0.98, 0.01, 0.01]))
     assert skewed.count(images) == classifier.count(images)
+
+
+def test_a_second_sample_is_new_and_a_repeated_row_counts_once(classifier, wells, tmp_path):
+    first = classifier.suggest(wells, 20, random=True, out=tmp_path / "first.csv")
+    second = classifier.suggest(wells, 20, random=True, labeled=tmp_path / "first.csv")
+    assert not set(first) & set(second)
+    paths = [each.path for each in first]
+    labels = classifier.predict(paths).tolist()
+    once = classifier.count(wells, checked=(paths, labels))
+    assert classifier.count(wells, checked=(2 * paths, 2 * labels)) == once

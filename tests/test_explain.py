@@ -36,7 +36,8 @@ def test_the_peak_lies_on_the_spot_that_makes_the_class(options):
     found = model.explain(images)
     assert [each.label for each in found] == model.predict(images).tolist() == labels.tolist()
     peaks = [np.unravel_index(each.heat.argmax(), (40, 64)) for each in found]
-    assert np.mean(np.abs(peaks - centres)[1::2].max(axis=1) <= 6) >= 0.9
+    reach = 12 if "method" in options else 6  # the detector's map has a cell for 16 px
+    assert np.mean(np.abs(peaks - centres)[1::2].max(axis=1) <= reach) >= 0.9
 
 
 @pytest.mark.parametrize("depths", [(), (1.0,)], ids=["pooled", "patches"])

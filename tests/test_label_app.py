@@ -48,10 +48,10 @@ def click(page, selector):
     settle(page)
 
 
-def type_class(page, name, key="Enter"):
+def type_class(page, name, *keys):
     page.keyboard.press("/")
     page.keyboard.type(name)
-    press(page, key)
+    press(page, *keys or ["Enter"])
 
 
 def get_current(page):
@@ -113,7 +113,7 @@ def test_classes_are_respelled_renamed_merged_and_deleted_and_all_is_undone(app,
     stages.append(list_labels())
     edit("across", "rename", SCRIPT)
     stages.append(list_labels())
-    edit("=1", "delete")
+    edit(SCRIPT, "delete")
     assert stages == [
         ["Forest", "Forest", "across"],
         [SCRIPT, SCRIPT, "across", SCRIPT],
@@ -180,8 +180,11 @@ def test_a_hundred_classes_and_changes_from_outside(app, table):
     settle(app)
     assert app.evaluate("document.documentElement.scrollHeight <= innerHeight")
     path = get_current(app)
-    type_class(app, "d 97")
+    type_class(app, "d 97", "ArrowDown", "Enter")
     assert read_labels(table)[path][0] == "kind 97"
+    path = get_current(app)
+    type_class(app, "kind")
+    assert read_labels(table)[path][0] == "kind"
 
 
 @pytest.mark.usefixtures("tiny_default_backbone")

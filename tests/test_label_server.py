@@ -159,3 +159,33 @@ def test_bad_input_gets_its_cause(run, folder, table, model, tmp_path):
     (tmp_path / "cut" / "a.png").write_bytes(b"cut")
     with start_app(tmp_path / "cut", table, model=model) as app:
         assert "No image is left" in app.wait()
+
+
+def test_skipping_keeps_a_hidden_label_and_crosses_are_undone(folder, table, model):
+    with start_app(folder, table, model=model) as app:
+        (drawn,) = app.ask("screen", view="random")["images"]
+        app.label(drawn["image"], "down")
+        app.label((drawn["image"] + 4) % 12, "plain")
+        before = table.read_text()
+        (drawn,) = app.ask("screen", view="random")["images"]
+        app.ask("action", kind="skip", random=True, images=[drawn])
+        assert drawn not in app.ask("screen", view="random")["images"]
+
+        offered = app.ask("screen", view="class", name="down")
+        crossed = [tile["image"] for tile in offered["images"]]
+        app.ask("action", kind="confirm", name="down", images=[], rejected=crossed)
+        assert not app.ask("screen", view="class", name="down")["images"]
+        app.ask("action", kind="undo")
+        assert app.ask("screen", view="class", name="down") == offered
+        assert table.read_text() == before
+
+
+def test_a_tables_own_rows_spelling_and_label_column_count(data, table, model):
+    files = data / "train" / "across" / "0.png", data / "test" / "down" / "5.png"
+    table.write_text(f"path,diagnosis\n{files[0]},Across\n{files[1]},\n")
+    with pytest.raises(FewlabelError, match="diagnosis may hold labels"):
+        fewlabel.label(table, table, model=model)
+    with start_app(table, table, model=model, label_column="diagnosis") as app:
+        state = app.ask("state")
+    assert state["images"] == 2
+    assert [each["name"] for each in state["classes"]] == ["Across", "down", "plain"]

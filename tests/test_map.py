@@ -150,3 +150,28 @@ def test_predict_names_map_for_a_scene_among_tiles(classifier, tmp_path, capsys)
     write_image(tmp_path / "11a.png", MOSAIC)
     classifier.predict(tmp_path)
     assert "11a.png has 96 × 64 px" in capsys.readouterr().err
+
+
+def test_plain_images_have_no_data_too(classifier, tmp_path):
+    alpha = np.where(np.arange(96) < 40, 0, 255).astype(np.uint8) * np.ones((64, 1), np.uint8)
+    classifier.map(
+        write_image(tmp_path / "a.png", np.dstack([MOSAIC, alpha])), tmp_path / "map.tif"
+    )
+    assert ((read_map(tmp_path / "map.tif")[0] == 255) == (alpha == 0)).all()
+
+
+def test_a_glint_is_unfamiliar_control_points_stay_and_old_pyramids_go(tmp_path):
+    images, labels = stripes(8)
+    model = fewlabel.Classifier(init="none", steps=2, verbose=False)
+    model.fit(images.astype(np.uint16), labels)
+    pixels = MOSAIC.astype(np.uint16)
+    pixels[:16, :16] = 9000
+    points = [rasterio.control.GroundControlPoint(y, x, x, -y) for y, x in [(0, 0), (9, 0), (0, 9)]]
+    scene = write_scene(tmp_path / "scene.tif", pixels, gcps=points, crs=rasterio.CRS())
+    (tmp_path / "map.tif.ovr").write_text("old")
+    model.map(scene, tmp_path / "map.tif")
+    with rasterio.open(tmp_path / "map.tif") as found:
+        assert (found.read(3)[0, 0], len(found.gcps[0])) == (1, 3)
+    assert [file.name for file in tmp_path.glob("*.ovr")] == ["map.tif.backup-1.ovr"]
+    with pytest.raises(FewlabelError, match="another bit depth or scale"):
+        model.map(write_scene(tmp_path / "bright.tif", 200 * pixels[16:]), tmp_path / "other.tif")

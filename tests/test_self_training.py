@@ -4,9 +4,14 @@ import torch
 from samples import stripes
 
 import fewlabel
+from fewlabel.engine.distributed import SINGLE_PROCESS
 from fewlabel.fit import folds
 from fewlabel.fit.calibration import correct_prior, find_scale, fit_stacking_weights
+from fewlabel.fit.cross_validation import HeldOut
+from fewlabel.fit.labels import Labels
 from fewlabel.fit.self_training import select_confident
+from fewlabel.fit.validation import calibrate
+from fewlabel.inference.head import Head
 from fewlabel.models.neighbours import smooth_over_neighbours, whiten
 
 
@@ -89,3 +94,18 @@ def test_a_resumed_self_training_ends_with_the_same_weights(run, interrupt_at, d
     assert run(*fit, tmp_path / "stopped", "--resume")[0] == 0
     whole, stopped = (path.read_bytes() for path in tmp_path.glob("*/weights.safetensors"))
     assert whole == stopped
+
+
+@pytest.mark.parametrize("bias", [0, 3])
+def test_calibration_removes_a_clear_bias_and_leaves_a_fair_head_alone(bias):
+    rng, rows = np.random.default_rng(0), np.arange(90)
+    logits = torch.from_numpy(2 * rng.normal(2 * np.eye(3)[rows % 3]) + [bias, 0, 0])
+    head = Head(3, 3).eval()
+    head.load_linear(torch.eye(3), torch.tensor([bias, 0.0, 0.0]), logits.float())
+    held_out = HeldOut(Labels([0, 1, 2], rows, rows % 3, rows), logits, np.ones(90))
+    after = calibrate(head, held_out, SINGLE_PROCESS)
+    assert after.logits.softmax(dim=1).amax(dim=1).mean() == pytest.approx(
+        after.right.mean(), abs=0.01
+    )
+    undecided = head(torch.zeros(1, 3)).softmax(dim=1)[0].tolist()
+    assert undecided == pytest.approx([1 / 3] * 3, abs=0.2 if bias else 1e-5)

@@ -42,7 +42,23 @@ def test_strange_and_blank_images_are_flagged_and_few_others(pool, tmp_path, cap
     assert "unfamiliar" not in capsys.readouterr().err
     assert flag(model, [*map(cut, make_scenes(20))]).mean() > 0.9
     assert "Has the microscope" in capsys.readouterr().err
-    assert flag(model, [np.full((16, 16, 3), level, np.uint8) for level in (0, 128, 255)]).all()
+    assert flag(model, [np.full((16, 16, 3), level, np.uint8) for level in (0, 255)]).all()
+
+
+def test_a_blank_frame_is_flagged_with_or_without_noise_whatever_its_features():
+    images, labels = stripes(10)
+    model = fewlabel.Classifier(init="none", steps=2, verbose=False).fit(images[:20], labels[:20])
+    model.model_.novelty.threshold.fill_(torch.inf)
+    assert flag(model, [*images[20:], np.full((16, 16, 3), 128, np.uint8)]).all()
+    assert not flag(model, stripes(10, seed=1)[0][:20]).any()
+
+
+def test_near_copies_in_the_pool_do_not_make_new_images_unfamiliar():
+    scenes = make_scenes(120)
+    pool = [cut(scene, top, 4) for scene in scenes[20:60] for top in (3, 4, 5, 6)]
+    model = fewlabel.Classifier(init="none", steps=4, size=32, verbose=False)
+    model.fit([*map(cut, scenes[:20])], np.arange(20) % 2, pool)
+    assert flag(model, [*map(cut, scenes[60:])]).mean() < 0.2
 
 
 def test_blank_images_are_familiar_if_they_are_a_class():

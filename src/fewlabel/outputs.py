@@ -180,6 +180,12 @@ def make_scratch_folder_near(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def move_aside(path: Path) -> None:
+    """Rename a file to a backup, and say so."""
+    path.rename(backup := _find_free_name(path, "backup"))
+    QUIET.warn(f"{path} belongs to the earlier result, so it is now {backup.name}.")
+
+
 def make_foreign_folder_error(folder: Path, names: list[str]) -> FewlabelError:
     return FewlabelError(
         f"{folder} already exists and holds files that are not fewlabel's to replace "

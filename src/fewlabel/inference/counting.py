@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from fewlabel.augment.windows import Indices
+from fewlabel.data.copies import drop_repeats
 from fewlabel.data.images import Entry, Label, natural_key, spelling_key
 from fewlabel.data.labels import assign_values
 from fewlabel.data.matching import count_shared_parts
@@ -149,7 +150,7 @@ def _name_folders(entries: Sequence[Entry]) -> list[str]:
 def _require_known_labels(
     model: Model, entries: Sequence[Entry], reporter: Reporter
 ) -> list[Entry]:
-    labeled = select_labeled(entries, reporter)
+    labeled = drop_repeats(select_labeled(entries, reporter))
     if unknown := index_labels(model, labeled)[0][len(model.classes) :]:
         raise FewlabelError(
             f"The checked images have classes that the model lacks: {format_list(unknown)}. It "

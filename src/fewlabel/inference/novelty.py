@@ -12,6 +12,7 @@ from fewlabel.progress import Reporter
 
 _FALSE_ALARMS = 0.05
 _DISTANCE_WEIGHT = 0.7  # against the angle, which is the better guide to a new class
+_IMAGES_AT_A_TIME, _ROWS, _EVIDENCE = 64, 32, 4.0  # for the contrast; the last in standard errors
 _MANY, _LEAST_MANY = 0.2, 5  # the share and the number of unfamiliar images that earn a warning
 
 
@@ -49,10 +50,19 @@ class NoveltyDetector(nn.Module):
 
 
 def measure_contrast(pixels: np.ndarray) -> Tensor:
-    """Measure the range of values in each stored image's most varied band."""
-    # One axis at a time, which is several times as fast.
-    highs, lows = (end(end(pixels, 1), 1).astype(np.float32) for end in (np.max, np.min))
-    return torch.from_numpy((highs - lows).max(axis=1))
+    """Measure how much each stored image varies, apart from noise, in its most varied band.
+
+    That is the root of the covariance of neighbouring pixels, less what chance could give.
+    """
+    contrasts = []
+    for start in range(0, len(pixels), _IMAGES_AT_A_TIME):
+        rows = pixels[start : start + _IMAGES_AT_A_TIME, :: max(1, pixels.shape[1] // _ROWS)]
+        values = torch.from_numpy(np.moveaxis(rows, 3, 1).astype(np.float32, order="C")).flatten(2)
+        values -= values.mean(dim=2, keepdim=True)
+        covariance = (values[..., 1:] * values[..., :-1]).mean(dim=2)
+        chance = _EVIDENCE * values.square().mean(dim=2) / values.shape[2] ** 0.5
+        contrasts.append((covariance - chance).amax(dim=1).clamp(min=0).sqrt())
+    return torch.cat(contrasts)
 
 
 def warn_if_many(unfamiliar: int, images: int, reporter: Reporter) -> None:

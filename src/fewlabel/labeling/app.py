@@ -64,7 +64,9 @@ def open_app(
         if model:
             model = model.replace_stack(options.stack)
             reading = options.adapt_to(model.settings, model.preprocessing.bands)
-        entries = drop_repeats(find_images(images, reporter, "train", reading))
+        # A table that is to be filled in, such as a random sample, needs all its rows.
+        is_own = isinstance(images, str | os.PathLike) and Path(images).resolve() == table.resolve()
+        entries = drop_repeats(find_images(images, reporter, None if is_own else "train", reading))
         if any(entry.name.startswith("images[") for entry in entries):
             raise FewlabelError(
                 "A table can only name files. Save these images, and give the path."

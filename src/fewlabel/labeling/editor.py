@@ -1,10 +1,10 @@
 """The user's actions: labelling, changing the classes, and undoing either."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from fewlabel.data.images import natural_key
-from fewlabel.errors import FewlabelError, format_count
+from fewlabel.errors import FewlabelError, format_count, format_list
 from fewlabel.labeling.classes import (
     Classes,
     add_classes,
@@ -21,23 +21,27 @@ ONE_BY_ONE, AT_RANDOM, SKIPPED = "one by one", "at random", "skipped"
 
 @dataclass(frozen=True)
 class _Step:
-    """An action, with the marks that it replaced and gave, and the classes before it."""
+    """An action, with the marks that it replaced and gave, and the rest of the state before it."""
 
     description: str
     before: dict[str, Mark]
     after: dict[str, Mark]
     classes: Classes
+    rejected: dict[str, set[int]]
 
 
 class Editor:
     """Applies actions to the `table`. Each is on the disk when its method returns.
 
-    `version` counts the changes, also those that another program has made.
+    `version` counts the changes, also those that another program has made. `rejected` has the
+    images that were crossed out, by the class that they are not.
     """
 
     def __init__(self, table: LabelTable, names: Iterable[str] = ()) -> None:
         self.table, self.version, self.outside_changes = table, 0, 0
-        self.classes = self._complete(load_classes(table.path) or add_classes({}, names))
+        saved = self._complete(load_classes(table.path) if table.path.exists() else {})
+        self.classes = add_classes(saved, [n for n in names if find_class(saved, n) is None])
+        self.rejected: dict[str, set[int]] = {}
         self._history: list[_Step] = []
 
     @property
@@ -55,15 +59,24 @@ class Editor:
         """Return an image's label, and how it was given."""
         return self.table.marks.get(self.table.keys[image], Mark())
 
-    def label(self, seen: Mapping[int, str], name: str, how: str) -> str:
+    def label(
+        self, seen: Mapping[int, str], name: str, how: str, rejected: Collection[int] = ()
+    ) -> str:
         """Label images with a class, which is added if new. `seen` has their labels on the page."""
         name = find_class(self.classes, name := check_class_name(name)) or name
         description = f"Labeled {format_count(len(seen), 'image')} as {name}"
-        return self._mark(description, seen, Mark(name, how), add_classes(self.classes, [name]))
+        if others := set(seen.values()) - {"", name}:
+            description += f", in place of {format_list(sorted(others))}"
+        self._mark(description, seen, Mark(name, how), add_classes(self.classes, [name]))
+        if rejected:
+            self.rejected = self.rejected | {name: {*self.rejected.get(name, ()), *rejected}}
+        return description
 
     def skip(self, seen: Mapping[int, str]) -> str:
         """Leave images without a label, so that they are not offered again."""
         description = f"Skipped {format_count(len(seen), 'image')}"
+        if labels := set(seen.values()) - {""}:
+            description += f", and removed the label {format_list(sorted(labels))}"
         return self._mark(description, seen, Mark("", SKIPPED), self.classes)
 
     def add_class(self, name: str) -> str:
@@ -99,7 +112,7 @@ class Editor:
             key: mark for key, mark in step.before.items() if marks.get(key) == step.after[key]
         }
         self._write(restored, step.classes)
-        self._history.pop()
+        self.rejected = self._history.pop().rejected
         return f"Undone: {step.description}"
 
     def _find_marks(self, name: str) -> dict[str, Mark]:
@@ -121,7 +134,7 @@ class Editor:
 
     def _apply(self, description: str, marks: dict[str, Mark], classes: Classes) -> str:
         before = {key: self.table.marks.get(key, Mark()) for key in marks}
-        step = _Step(description, before, marks, self.classes)
+        step = _Step(description, before, marks, self.classes, self.rejected)
         self._write(marks, classes)
         self._history.append(step)
         return description

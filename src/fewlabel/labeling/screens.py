@@ -31,12 +31,12 @@ class Screens:
         self._editor, self._get_embedded, self._order = editor, get_embedded, order
         self._rows = {key: row for row, key in enumerate(editor.table.keys)}
         self._fitted_on: tuple[int, Embedded] | None = None
-        self._rejected: dict[str, set[int]] = {}
+        self._passed: set[int] = set()
         self._reviewed: set[int] = set()
 
-    def reject(self, images: Collection[int], name: str) -> None:
-        """Note that these images are not of this class, so that they are not offered for it."""
-        self._rejected.setdefault(name, set()).update(images)
+    def pass_over(self, images: Collection[int]) -> None:
+        """Note that these images are not to be drawn again."""
+        self._passed.update(images)
 
     def note_review(self, images: Collection[int]) -> None:
         """Note that the user has looked at these labels again, so that they are not doubted."""
@@ -64,7 +64,7 @@ class Screens:
             chosen, drawn = rows[:0], self._draw(shown)
         elif view == "class":
             name = name if name in self._names else self._choose_class(rows)
-            rows = np.setdiff1d(rows, [*self._rejected.get(name or "", ())]).astype(int)
+            rows = np.setdiff1d(rows, [*self._editor.rejected.get(name or "", ())]).astype(int)
             label = self._names.index(name) if name else -2
             chosen = learner.select_members(rows, label, SCREENFUL)
         elif view == "similar" and image is not None:
@@ -125,6 +125,7 @@ class Screens:
     def _draw(self, shown: Collection[int]) -> int | None:
         """Draw the next random image. It may have a label, or only hard ones would be left."""
         done = {row for row, mark in self._marks.items() if mark.how in (AT_RANDOM, SKIPPED)}
+        done |= self._passed
         ready = self._order[self._learner.is_ready[self._order]]
         return next((int(row) for row in ready if row not in done and row not in shown), None)
 
@@ -133,7 +134,7 @@ class Screens:
         counts = Counter(mark.label for mark in self._marks.values())
         guesses = self._learner.guesses[rows]
         offers = np.bincount(guesses[guesses >= 0], minlength=len(self._names))
-        for name, rejected in self._rejected.items():
+        for name, rejected in self._editor.rejected.items():
             counts[name] += len(rejected)
             if name in self._names:
                 place = self._names.index(name)

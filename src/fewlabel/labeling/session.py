@@ -60,6 +60,9 @@ class Session:
             editor.refresh()
             if kind in ("label", "confirm"):
                 message = self._label(action, seen)
+            elif kind == "skip" and action.get("random") and any(seen.values()):
+                self._screens.pass_over(seen)  # the page has not shown its label
+                message = "Skipped 1 image, which keeps its label"
             elif kind == "skip":
                 message = editor.skip(seen)
             elif kind == "add":
@@ -101,8 +104,7 @@ class Session:
         if how == ONE_BY_ONE and action.get("random") and self._drawn >= seen.keys():
             how = AT_RANDOM
         rejected = [*map(self.check_image, action.get("rejected", ()))]
-        message = self._editor.label(seen, name, how) if seen else f"None of these is {name}"
-        self._screens.reject(rejected, name)
+        message = self._editor.label(seen, name, how, rejected)
         self._screens.note_review([image for image, label in seen.items() if label])
         return message
 

@@ -11,9 +11,10 @@ import numpy as np
 import torch
 
 from fewlabel.config import SuggestOptions
+from fewlabel.data.folder_tables import normalise_path
 from fewlabel.data.images import Entry
 from fewlabel.data.reader import Failures, PartReader, describe_failures, make_unreadable_error
-from fewlabel.data.sources import Images, find_candidates, find_images
+from fewlabel.data.sources import Images, find_all_labeled, find_candidates, find_images
 from fewlabel.data.tables import format_paths, write_table
 from fewlabel.errors import FewlabelError, format_count
 from fewlabel.inference.head import compute_margins
@@ -65,7 +66,10 @@ def suggest(
     reading = options.adapt_to(model.settings, model.preprocessing.bands)
     if options.random:
         places = {e: at for at, e in enumerate(find_images(images, reporter, None, reading))}
-        chosen = _draw_at_random(model, [*places], options, reporter)
+        known = [] if labeled is None else find_all_labeled(labeled, None, reporter, reading)
+        done = {normalise_path(entry.name) for entry in known if isinstance(entry.source, str)}
+        left = [entry for entry in places if normalise_path(entry.name) not in done]
+        chosen = _draw_at_random(model, left, options, reporter)
     else:
         places, known = find_candidates(images, labeled, reporter, reading)
         chosen = _select_useful(model, [*places], known, options, device, reporter)
@@ -91,7 +95,7 @@ def _draw_at_random(
             failures |= images.failures
             if len(chosen) >= options.count:
                 break
-    if len(failures) == len(entries):
+    if failures and len(failures) == len(entries):
         raise make_unreadable_error(failures)
     if failures:
         reporter.warn(describe_failures(failures))

@@ -12,7 +12,7 @@ from fewlabel.data.images import Entry, normalise_name
 from fewlabel.data.labels import HOW_LABELED
 from fewlabel.data.records import Records
 from fewlabel.data.tables import format_paths, format_table, load_table, write_table
-from fewlabel.errors import FewlabelError
+from fewlabel.errors import FewlabelError, format_list
 from fewlabel.outputs import OutputFile, write_atomically
 
 
@@ -89,6 +89,15 @@ class LabelTable:
             return found[0] if found else len(header) - 1
 
         has_labels = find_columns(header, "label", reading)
+        taken = {path, *find_columns(header, "group", reading), *columns.read_splits([path])}
+        others = [
+            name for at, name in enumerate(header) if at not in taken and any(columns.cells[at])
+        ]
+        if others and not (has_labels or reading.label_column):
+            raise FewlabelError(
+                f"{self.path} has no column label, but {format_list(others)} may hold labels. Name "
+                "that column, or a new one, with --label-column NAME (in Python, label_column=)."
+            )
         label = find_or_add(
             [columns.pick_label()] if has_labels else [], reading.label_column or "label"
         )

@@ -48,11 +48,12 @@ class Block:
 
 
 def classify_block(
-    model: Model, block: Block, device: torch.device, show: ShowProgress
+    model: Model, block: Block, device: torch.device, show: ShowProgress, *, is_first: bool
 ) -> np.ndarray:
     """Compute each cell's class, confidence in percent and unfamiliarity: (3, rows, columns).
 
-    What is unknown, as in a cell with no data, is -1.
+    What is unknown, as in a cell with no data, is -1. A window far beyond the model's range of
+    values, as a glint is, is unfamiliar. If most of the first ones are, the scene is refused.
     """
     results = np.full((3, len(block.rows.starts), len(block.columns.starts)), -1, np.int16)
     cells, step = (
@@ -64,25 +65,30 @@ def classify_block(
         windows = {cells[at]: block.cut_window(*cells[at]) for at in part}
         if not (usable := {cell: x for cell, x in windows.items() if x is not None}):
             continue
-        pixels = _preprocess(model, [*usable.values()])
+        pixels, beyond = _preprocess(model, [*usable.values()], is_first=is_first)
+        is_first = False
         found = model.classify_pixels(
             device, pixels, narrow_progress(show, part, len(cells))
         ).numpy()
         classes, probabilities = model.decide(found[:, :-1])
         percents = (100 * probabilities[np.arange(len(classes)), classes]).round()
         unfamiliar = found[:, -1] if model.novelty else np.full(len(classes), -1)
+        unfamiliar[beyond] = 1
         results[:, *np.transpose([*usable])] = classes, percents, unfamiliar
     return results
 
 
-def _preprocess(model: Model, windows: Sequence[Pixels]) -> Pixels:
-    """Prepare the windows exactly as `predict` prepares images."""
+def _preprocess(
+    model: Model, windows: Sequence[Pixels], *, is_first: bool
+) -> tuple[Pixels, list[int]]:
+    """Prepare the windows exactly as `predict` prepares images, and list those out of range."""
     preprocessing = model.preprocessing
     limit = preprocessing.outlier_limit or np.inf
     pixels = np.stack([decode(x, preprocessing.size, outlier_limit=limit) for x in windows])
-    for reason in preprocessing.find_refusals(pixels).values():
+    refusals = preprocessing.find_refusals(pixels)
+    if is_first and 2 * len(refusals) > len(pixels):
         raise FewlabelError(
-            f"The scene does not suit the model: {reason.rstrip('?')}. Give it the bands and the "
-            "scale of the images that the model learned from."
+            f"The scene does not suit the model: {next(iter(refusals.values())).rstrip('?')}. Give "
+            "it the bands and the scale of the images that the model learned from."
         )
-    return preprocessing.conform(pixels)
+    return preprocessing.conform(pixels), [*refusals]

@@ -19,7 +19,7 @@ from fewlabel.mapping.grid import split_into_blocks
 from fewlabel.mapping.picture import Overview
 from fewlabel.mapping.raster import create_map, measure_pixel_areas, write_class_names
 from fewlabel.mapping.scene import Scene, open_scene
-from fewlabel.outputs import OutputFile
+from fewlabel.outputs import OutputFile, move_aside
 from fewlabel.progress import Reporter, narrow_progress
 
 
@@ -67,11 +67,14 @@ def map_scene(
             for at, (rows, columns) in enumerate(blocks):
                 block = Block(rows, columns, *scene.read(rows.span, columns.span))
                 show_block = narrow_progress(show, range(at, at + 1), len(blocks))
-                cells = classify_block(model, block, device, show_block)
+                cells = classify_block(model, block, device, show_block, is_first=not tally.windows)
                 tally.add(block, cells, _write_block(dataset, block, cells))
                 show_block(1)
         if not tally.pixels.any():
             raise FewlabelError(f"Every pixel of {file} is marked as no data.")
+        # Or a GIS would go on showing the old map wherever it is zoomed out.
+        if (pyramids := Path(f"{out}.ovr")).exists():
+            move_aside(pyramids)
     areas = tally.list_areas()
     with names.write() as draft:
         write_class_names(draft, model.classes)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import rasterio
+from rasterio.crs import CRS
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.errors import NotGeoreferencedWarning, RasterioError
 from rasterio.windows import Window
@@ -64,12 +65,18 @@ def _read_place(dataset: Any) -> dict[str, Any]:
     place = {"rpcs": dataset.rpcs} if dataset.rpcs else {}
     if dataset.crs or not dataset.transform.is_identity:
         return place | {"crs": dataset.crs, "transform": dataset.transform}
-    return place | ({"crs": crs, "gcps": points} if points else {})
+    return place | ({"crs": crs or CRS(), "gcps": points} if points else {})
 
 
 def _must_be_read_in_windows(dataset: Any) -> bool:
     is_large = dataset.width * dataset.height * dataset.count > _MOST_VALUES_AT_ONCE
-    return is_large or (dataset.driver == "GTiff" and dataset.nodata is not None)
+    has_gaps = (
+        dataset.nodata is not None
+        or dataset.colorinterp[-1] == ColorInterp.alpha
+        or np.dtype(dataset.dtypes[0]).kind != "u"
+    )
+    is_plain = dataset.colorinterp[0] != ColorInterp.palette and not dataset.subdatasets
+    return is_large or (has_gaps and is_plain)
 
 
 def _decode_whole(file: Path, preprocessing: Preprocessing) -> Scene:

@@ -60,9 +60,9 @@ class Backbone(nn.Module):
 
     def find_map_layer(self) -> nn.Module:
         """Find the layer whose output shows where the evidence is."""
-        # A class token takes nothing from the last layer's patches.
-        stage = self.model.feature_info[-2 if getattr(self.model, "num_prefix_tokens", 0) else -1]
-        return self.model.get_submodule(stage["module"])
+        last = self.model.get_submodule(self.model.feature_info[-1]["module"])
+        # A transformer's class token takes nothing from the patches after its last attention.
+        return getattr(last, "norm1", last)
 
     def arrange_maps(self, output: Tensor) -> Tensor:
         """Arrange such a layer's output as (n, channels, height, width)."""

@@ -80,7 +80,7 @@ async function labelCurrent(name, isNew) {
 async function skipCurrent() {
   const tile = current();
   if (!tile) return;
-  await act({ kind: "skip", images: [asSeen(tile)] });
+  await act({ kind: "skip", random: tile.random, images: [asSeen(tile)] });
   await moveOn(tile);
 }
 

@@ -37,9 +37,10 @@ function draw() {
   if (typed && !classes.some(({ name }) => name === typed)) {
     const respelled = classes.find(({ name }) => fold(name) === fold(typed))?.name;
     const added = { name: typed, isNew: true, respelled };
-    // What is typed in full with capitals of its own is meant as it stands.
-    if (respelled && typed !== fold(typed)) choices.unshift(added);
-    else choices.push(added, ...(respelled ? [] : [{ ...added, unused: true }]));
+    // Enter takes what is typed as it stands, or "infected" would label as "uninfected".
+    if (!respelled) choices = [added, ...choices, { ...added, unused: true }];
+    else if (typed === fold(typed)) choices.push(added);
+    else choices.unshift(added);
   }
   $("classes").replaceChildren(...choices.map(makeRow));
   highlight();
