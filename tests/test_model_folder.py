@@ -114,6 +114,16 @@ def fixed_images():
     return np.stack([y % 8 * 25, x % 8 * 25, x + y + 100])[..., None].repeat(3, 3).astype(np.uint8)
 
 
+def test_a_model_of_format_4_opens_whole():
+    model, (images, labels) = fewlabel.load(Path(__file__).with_name("format-4")), stripes(8)
+    expected = [[-1.245, -3.714, -0.374], [-2.861, -1.678, -0.28], [-3.691, -5.468, -0.03]]
+    np.testing.assert_allclose(np.log(model.predict_proba(fixed_images())), expected, atol=0.01)
+    assert [row.unfamiliar for row in model.predict_rows(fixed_images())] == [True, False, False]
+    assert model.shares_ == pytest.approx([0.74, 0.13, 0.13], abs=1e-3)
+    assert (model.model_.confusion.trace(), model.model_.image_shape) == (24, (16, 16))
+    assert model.evaluate(images[:, ::-1], labels).near_copies == 24
+
+
 def test_a_model_of_format_3_opens_whole(monkeypatch):
     """It has all three encoders, and the last of these images takes its early exit."""
     monkeypatch.setattr("fewlabel.inference.runtime.has_native_bfloat16", lambda device: False)

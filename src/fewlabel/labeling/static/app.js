@@ -140,7 +140,7 @@ function draw() {
   const wanted = images.map((tile, place) => {
     const src = locatePicture(tile.image, one ? LARGE_SIDE : TILE_SIDE);
     const figure = figures.get(src) ?? make("figure", { role: "option" }, make("img", { src, alt: tile.name, draggable: false }), make("figcaption"));
-    const doubt = view === "suspects" && isOpen(tile) ? `, or ${tile.guess}?` : "";
+    const doubt = view === "suspects" && isOpen(tile) ? `\nor ${tile.guess}?` : "";
     figure.lastChild.textContent = one ? "" : tile.label ? tile.label + doubt : tile.isDone ? "skipped" : "";
     figure.className = place === cursor ? "current" : "";
     figure.ariaSelected = confirms && isOpen(tile) ? !tile.isCrossed : null;
