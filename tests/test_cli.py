@@ -64,6 +64,7 @@ def test_predict_keeps_a_row_for_a_bad_file_and_fit_reads_its_table(run, model, 
         "label": "",
         "confidence": "",
         "error": error,
+        "unfamiliar": "",
     }
     assert [row["label"] for row in rows] == [row["path"].split("/")[1] for row in rows]
     assert all(1 / 3 < float(row["confidence"]) <= 1 for row in rows)

@@ -17,6 +17,6 @@ def test_a_notebook_shows_one_bar_that_is_redrawn_and_then_cleared(data):
     Client(notebook).execute()
     left = str(notebook.cells[0].outputs)
     assert any("Learning the labels" in text and "left" in text for text in redrawn)
-    assert "Estimated accuracy" in left
+    assert "Estimated balanced accuracy" in left
     assert "━" not in left
     assert "Warning" not in left

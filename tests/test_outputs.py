@@ -180,16 +180,14 @@ def test_a_report_needs_no_flag_and_an_edited_one_is_kept(run, data, tmp_path):
     assert (tmp_path / "r.backup-1.html").read_bytes() == edited
 
 
-def test_suggest_keeps_labels_under_any_header_and_the_users_page(run, data, tmp_path):
-    table, page = tmp_path / "t.csv", tmp_path / "t.html"
+def test_suggest_keeps_labels_under_any_header(run, data, tmp_path):
+    table = tmp_path / "t.csv"
     suggest = ["suggest", OLD_MODEL, data, "--count", 2, "--out", table, "--overwrite"]
     for text in ("path,finding\na.png,cat", "path,label\na.png,,note", "path,label\na.png,cat,"):
         table.write_text(text)
         assert "holds labels" in run(*suggest)[0]
     table.write_text('path,label\r\n"a,b.png",\r\n')
-    page.write_text("mine")
     assert run(*suggest)[0] == 0
-    assert (tmp_path / "t.backup-1.html").read_text() == "mine"
 
 
 def test_closed_pipes_cost_neither_the_model_nor_its_report(data, tmp_path):

@@ -43,9 +43,8 @@ class Fingerprints:
         own = np.arange(len(grey))[:, None]
         candidates = near_copies.find_candidates(spectra - spectra.mean(dim=0))
         classmates = near_copies.draw_classmates(classes, np.random.default_rng(0))
-        # Each pattern against other images, as it will be against new ones.
-        others, templates = np.c_[own, candidates, classmates], _draw_templates(patterns)
-        scores = np.c_[*(near_copies.correlate(detail[rows], templates, own) for rows in others.T)]
+        others = np.c_[own, candidates, classmates]
+        scores = near_copies.correlate(detail, _draw_templates(patterns), others)
         best, found, usual = np.split(scores, [1, 1 + candidates.shape[1]], axis=1)
         limits = near_copies.compute_limits(near_copies.measure_baseline(found, usual), best[:, 0])
 

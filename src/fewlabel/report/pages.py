@@ -5,12 +5,13 @@ from typing import Any
 
 import jinja2
 
+_PAGES = jinja2.Environment(loader=jinja2.PackageLoader("fewlabel.report", "."), autoescape=True)
+_PAGES.filters |= {"percent": "{:.1%}".format, "commas": "{:,}".format}
+
 
 def render_page(template: str, **values: Any) -> str:
     """Fill in a template of this package. Every value is escaped."""
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("fewlabel.report", "."), autoescape=True)
-    pages.filters |= {"percent": "{:.1%}".format, "commas": "{:,}".format}
-    return pages.get_template(template).render(**values)
+    return _PAGES.get_template(template).render(**values)
 
 
 def write_page(file: Path, page: str) -> None:
