@@ -39,10 +39,10 @@ def open_session(points, order, folder):
 
 
 def simulate_user(session, truth):
-    """Label the first screen, confirm a screenful of each class, and then go one by one.
+    """Label the first screen, and then confirm screenfuls, giving each wrong image its class.
 
-    The user turns from screenfuls sooner if one needs over a quarter crossed out. Returns the
-    images that have a label.
+    After a screenful that is mostly wrong, the user labels 20 images one by one. Returns the images
+    that have a label.
     """
     labeled, left = [], ACTIONS
 
@@ -55,18 +55,21 @@ def simulate_user(session, truth):
 
     for tile in session.select({"view": "varied"})["images"]:
         label(tile)
-    for _ in session.describe()["classes"]:
+    while left > 0:
         screen = session.select({"view": "class"})
         right = [tile for tile in screen["images"] if truth[tile["image"]] == screen["name"]]
-        wrong = [tile["image"] for tile in screen["images"] if tile not in right]
-        if len(wrong) > len(screen["images"]) / 4 or len(wrong) + 1 >= left or not right:
-            break
-        session.act({"kind": "confirm", **screen, "images": right, "rejected": wrong})
-        labeled += [tile["image"] for tile in right]
-        left -= len(wrong) + 1
-    left -= 1  # to change the view
-    while left:
-        label(session.select({"view": "single"})["images"][0])
+        wrong = [tile for tile in screen["images"] if tile not in right]
+        if len(right) > len(wrong) and 2 * len(wrong) + 1 <= left:
+            session.act({"kind": "confirm", **screen, "images": right})
+            labeled += [tile["image"] for tile in right]
+            left -= 1 + len(wrong)  # Enter, and a click on each wrong one before its key
+            for tile in wrong:
+                label(tile)
+        else:
+            left -= 1  # to change the view, and below to change it back
+            for _ in range(min(20, left)):
+                label(session.select({"view": "single"})["images"][0])
+            left -= 1
     return np.unique(labeled)
 
 

@@ -11,7 +11,7 @@ from fewlabel.labeling.coverage import draw_candidates, select_covering
 from fewlabel.labeling.embedding import Embedded
 from fewlabel.models.ridge import Ridge
 
-_PENALTY = 1.0
+_PENALTY = 0.3
 _CANDIDATES, _MOST_KNOWN = 1000, 2000  # which keep a choice to some milliseconds
 _SURE_SHARE = 0.9  # of the images that are taken for a class; a screenful comes from those
 _DOUBT_POWER = 16  # of an image's rank by doubt, in its weight
