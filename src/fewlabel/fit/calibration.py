@@ -26,7 +26,7 @@ def fit_stacking_weights(scores: Tensor, labels: Indices, prior: Tensor | None =
         return typical
 
     def compute_loss(logarithms: Tensor) -> Tensor:
-        return _compute_balanced_loss(scores @ (typical * logarithms.exp()), labels)
+        return compute_balanced_loss(scores @ (typical * logarithms.exp()), labels)
 
     return typical * _minimise(compute_loss, torch.zeros_like(typical), len(labels)).exp()
 
@@ -34,10 +34,11 @@ def fit_stacking_weights(scores: Tensor, labels: Indices, prior: Tensor | None =
 def measure_stacking_loss(scores: Tensor, labels: Indices, prior: Tensor | None = None) -> float:
     """Measure the cross-entropy of held-out `scores` under `fit_stacking_weights`."""
     weights = fit_stacking_weights(scores, labels, prior)
-    return float(_compute_balanced_loss(scores @ weights, labels))
+    return float(compute_balanced_loss(scores @ weights, labels))
 
 
-def _compute_balanced_loss(logits: Tensor, labels: Indices) -> Tensor:
+def compute_balanced_loss(logits: Tensor, labels: Indices) -> Tensor:
+    """Compute the cross-entropy, with every class weighing the same."""
     truth = torch.from_numpy(labels)
     shares = 1 / truth.bincount(minlength=logits.shape[1]).clamp(min=1).double()
     return functional.cross_entropy(logits, truth, shares)
@@ -49,7 +50,7 @@ def fit_biases(logits: Tensor, labels: Indices) -> Tensor:
     This is bias-corrected temperature scaling (Alexandari et al., 2020), without the temperature.
     """
     biases = torch.zeros(logits.shape[1], dtype=logits.dtype)
-    return _minimise(lambda x: _compute_balanced_loss(logits + x, labels), biases, len(labels))
+    return _minimise(lambda x: compute_balanced_loss(logits + x, labels), biases, len(labels))
 
 
 def _minimise(compute_loss: Callable[[Tensor], Tensor], zeros: Tensor, count: int) -> Tensor:

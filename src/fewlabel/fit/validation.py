@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from fewlabel.engine.distributed import ProcessGroup
 from fewlabel.errors import format_list
-from fewlabel.fit.calibration import find_scale, fit_biases
+from fewlabel.fit.calibration import compute_balanced_loss, find_scale, fit_biases
 from fewlabel.fit.cross_validation import HeldOut
 from fewlabel.fit.self_training import Student
 from fewlabel.inference.estimate import TOO_FEW, Estimate, balance_weights, has_enough_labels
@@ -19,7 +18,7 @@ from fewlabel.progress import Reporter
 # Below this ratio of the commonest class to the rarest, the correction would be mostly noise.
 _CLEARLY_UNEQUAL = 3.0
 _EM_ROUNDS = 8  # stopped early, or a weak model would lose its rare classes
-_BIAS_FOLDS, _EVIDENCE_OF_BIAS = 5, 2.0  # standard errors
+_BIAS_FOLDS = 5
 
 
 @torch.no_grad()
@@ -37,13 +36,8 @@ def calibrate(head: Head, held_out: HeldOut, process_group: ProcessGroup) -> Hel
     for fold in np.unique(folds):
         others = torch.from_numpy(folds != fold)
         unbiased[~others] += fit_biases(logits[others], labels.indices[folds != fold])
-    truth = torch.from_numpy(labels.indices)
-    before, after = (
-        functional.cross_entropy(x, truth, reduction="none") for x in (logits, unbiased)
-    )
-    gains = (before - after).numpy() * balance_weights(np.ones(len(labels)), labels.indices)
-    is_biased = gains.sum() > _EVIDENCE_OF_BIAS * gains.std() * len(gains) ** 0.5
-    if not process_group.broadcast(bool(is_biased and labels.counts.all())):
+    before, after = (compute_balanced_loss(each, labels.indices) for each in (logits, unbiased))
+    if not process_group.broadcast(bool(after < before and labels.counts.all())):
         return held_out
     head.linear.bias += fit_biases(logits, labels.indices)
     return _match_confidence(head, replace(held_out, logits=unbiased))
