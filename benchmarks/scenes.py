@@ -6,13 +6,14 @@ are mixed from the colours of SET's test tiles, since their content does not cha
 
 import argparse
 import tempfile
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 
 import numpy as np
 import rasterio
 import tifffile
-from harness import describe_machine, run_command
+from harness import describe_machine, race, run_command
 from PIL import Image
 from suite import draw_task, list_classes
 
@@ -42,7 +43,7 @@ def compare_answers(model, tiles, folder):
     print(f"{np.sum(mapped == model.predict(tiles[: len(mapped)]))} of {len(mapped)} cells agree")
 
 
-def compare_speed(task, folder):
+def write_inputs(task, folder):
     def deepen(files):
         return [(np.asarray(Image.open(file)) @ MIXTURE).astype(np.uint16) for file in files]
 
@@ -54,6 +55,11 @@ def compare_speed(task, folder):
     for index, tile in enumerate(islice(cycle(tiles), TILES)):
         tifffile.imwrite(folder / "tiles" / f"{index}.tif", tile, planarconfig="contig")
 
+
+def compare_speed(task, folder):
+    # In a process of its own, since a command's peak memory starts from that of its parent.
+    race({"inputs": partial(write_inputs, task, folder)}, 1)
+
     def run(command, images, out):
         arguments = command, folder / "model", folder / images, "--out", folder / out, "--quiet"
         return run_command("-m", "fewlabel", *arguments, FEWLABEL_CACHE_GB="0")
@@ -61,7 +67,7 @@ def compare_speed(task, folder):
     start_up, _ = run("predict", "tiles/0.tif", "one.csv")
     predicting, _ = run("predict", "tiles", "all.csv")
     mapping, gigabytes = run("map", "scene.tif", "map.tif")
-    windows = np.ceil(SIDE / len(tiles[0])) ** 2
+    windows = np.ceil(SIDE / Image.open(task.test[0]).width) ** 2
     print(f"map: {mapping:.0f} s, {gigabytes:.2f} GB, {windows / (mapping - start_up):.0f} tiles/s")
     print(
         f"predict: {TILES / (predicting - start_up):.0f} tiles/s, after {start_up:.1f} s to start"

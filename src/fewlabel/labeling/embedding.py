@@ -19,7 +19,7 @@ from fewlabel.inference.model import Model
 from fewlabel.labeling.background import BackgroundTask
 from fewlabel.models.projection import SAMPLE, WIDTH, Projection
 
-_FIRST_PART, _MOST_PART = 128, 1024
+_FIRST_PART, _MOST_PART = 48, 1024
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from fewlabel.errors import FewlabelError
+
+
+class SkipInitialisation(TorchFunctionMode):
+    """Leaves new weights undrawn, which saves a second for a network whose weights are loaded."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__name__", "") in ("uniform_", "kaiming_uniform_", "normal_", "erfinv_"):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs)
 
 
 class Backbone(nn.Module):
@@ -15,7 +26,8 @@ class Backbone(nn.Module):
 
     The features are timm's pooled output, and then the mean and the maximum over the patches of
     each of `layers`, from the last. Images with more bands than the network has inputs are
-    passed through it in groups of bands, and those with fewer have their bands repeated.
+    passed through it in groups of bands, and those with fewer have their bands repeated. Its
+    weights are undefined until they are loaded.
 
     Args:
         architecture: A name in timm's registry.
@@ -42,7 +54,8 @@ class Backbone(nn.Module):
         self.architecture, self.arguments, self.layers = architecture, arguments, list(layers)
         self.reduced_precision = reduced_precision
         # Not create_model, whose own arguments would let a model's JSON name a file to unpickle.
-        self.model = timm.models.model_entrypoint(architecture)(pretrained=False, **arguments)
+        with SkipInitialisation():
+            self.model = timm.models.model_entrypoint(architecture)(pretrained=False, **arguments)
         self._groups = math.ceil(bands / arguments["in_chans"])
         inputs = self._groups * arguments["in_chans"]
         self.band_order = nn.Buffer(torch.arange(inputs) % bands, persistent=False)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from fewlabel.errors import FewlabelError
-from fewlabel.models.backbone import Backbone
+from fewlabel.models.backbone import Backbone, SkipInitialisation
 from fewlabel.progress import Reporter
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -91,7 +91,8 @@ def load_backbone(
         patch = int(found[1]) if (found := re.search(r"patch(\d+)", architecture)) else 1
         size = patch * max(1, round(size / patch))
         resized: dict[str, Any] = {"img_size": size} if config.get("fixed_input_size") else {}
-        trained: Any = timm.create_model(source, pretrained=True, num_classes=0, **resized).eval()
+        with SkipInitialisation():
+            trained: Any = timm.create_model(source, pretrained=True, num_classes=0, **resized)
         count = len(trained.feature_info) if hasattr(trained, "forward_intermediates") else 0
         layers = sorted({max(round(depth * count) - 1, 0) for depth in depths}) if count else []
         inputs = config.get("input_size", [3])[0]

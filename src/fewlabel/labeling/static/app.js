@@ -188,7 +188,7 @@ async function poll() {
   } catch (error) {
     tell(error.message, true);
   }
-  setTimeout(poll, state.embedded ? 1000 : 100);
+  setTimeout(poll, state.embedded ? 1000 : 250);
 }
 
 function turnTo(step) {
