@@ -42,6 +42,14 @@ def test_a_rare_class_is_not_counted_by_its_false_alarms():
     assert np.mean(covered) >= 0.9
 
 
+def test_a_class_that_is_never_called_still_has_room_above():
+    confusion = np.array([[7, 3], [0, 10]])
+    probabilities = np.tile([0.99, 0.01], (150, 1))
+    found = prevalence.correct_for_errors(probabilities, confusion, np.random.default_rng(0))
+    assert found.low[1] == 0
+    assert 0.005 < found.high[1] < 0.05
+
+
 @pytest.mark.parametrize("share", [0.03, 0.3])
 @pytest.mark.parametrize("model", ["good", "useless", "backwards"])
 def test_checked_intervals_cover_however_bad_the_model_is(model, share, monkeypatch):

@@ -3,7 +3,7 @@
 All `probabilities` here are (images, classes), as if the classes were equally common.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -74,9 +74,16 @@ def correct_for_errors(
     weights /= (totals @ weights).clip(_TINY)
     effective = 1 / (totals @ weights**2).clip(1 / max(totals.sum(), 1))
     alarms = draw_rate(effective * (weights * confusion).sum(axis=0), effective)
-    useful = recall > alarms
-    draws = (called - alarms) / np.where(useful, recall - alarms, 1)
-    return Shares.from_draws(share, np.where(useful, draws, rng.random(draws.shape)))
+
+    def solve(alarms: np.ndarray) -> Shares:
+        useful = recall > alarms
+        draws = (called - alarms) / np.where(useful, recall - alarms, 1)
+        return Shares.from_draws(share, np.where(useful, draws, rng.random(draws.shape)))
+
+    # There cannot be more false alarms than calls. Taking that for a share of 0 would leave a class
+    # that is seldom called with no room above.
+    possible = np.where(alarms > called, called * rng.random(called.shape), alarms)
+    return replace(solve(alarms), high=solve(possible).high)
 
 
 def combine_with_checked(
