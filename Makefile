@@ -20,5 +20,5 @@ install: .venv/installed
 .venv/installed: pyproject.toml .python-version
 	@$(PYTHON) -c '' 2>/dev/null || { echo "This needs Python $(VERSION): install it from python.org, or name it with make PYTHON=PATH." >&2; exit 1; }
 	$(PYTHON) -m venv --clear .venv
-	$(BIN)/pip install --quiet --editable '.[dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[dev]'
 	touch $@

@@ -39,7 +39,7 @@ def calibrate(head: Head, held_out: HeldOut, process_group: ProcessGroup) -> Hel
     before, after = (compute_balanced_loss(each, labels.indices) for each in (logits, unbiased))
     if not process_group.broadcast(bool(after < before and labels.counts.all())):
         return held_out
-    head.linear.bias += fit_biases(logits, labels.indices)
+    head.linear.bias.add_(fit_biases(logits, labels.indices))
     return _match_confidence(head, replace(held_out, logits=unbiased))
 
 
