@@ -11,7 +11,7 @@ from fewlabel.inference.prevalence import estimate_shares
 
 TYPICAL_SCALE = 6.0  # takes a ridge classifier's scores to about the logits of a softmax
 _PRIOR_SPREAD = 1.5  # of a bias, or a weight's logarithm; or no mistakes would mean no doubt
-_EM_ROUNDS = 3  # stopped early, since a weak classifier's estimate of the shares drifts
+EM_ROUNDS = 3  # stopped early, since a weak classifier's estimate of the shares drifts
 
 
 def fit_stacking_weights(scores: Tensor, labels: Indices, prior: Tensor | None = None) -> Tensor:
@@ -83,5 +83,5 @@ def correct_prior(logits: Tensor) -> Tensor:
     """Move logits for equally common classes towards the shares that these images seem to have."""
     if not len(logits):
         return logits
-    shares = estimate_shares(logits.softmax(dim=1).numpy(), _EM_ROUNDS)
+    shares = estimate_shares(logits.softmax(dim=1).numpy(), EM_ROUNDS)
     return logits + torch.from_numpy(shares).log()

@@ -7,7 +7,7 @@ import torch
 
 from fewlabel.engine.distributed import ProcessGroup
 from fewlabel.errors import format_list
-from fewlabel.fit.calibration import compute_balanced_loss, find_scale, fit_biases
+from fewlabel.fit.calibration import EM_ROUNDS, compute_balanced_loss, find_scale, fit_biases
 from fewlabel.fit.cross_validation import HeldOut
 from fewlabel.fit.self_training import Student
 from fewlabel.inference.estimate import TOO_FEW, Estimate, balance_weights, has_enough_labels
@@ -17,7 +17,6 @@ from fewlabel.progress import Reporter
 
 # Below this ratio of the commonest class to the rarest, the correction would be mostly noise.
 _CLEARLY_UNEQUAL = 3.0
-_EM_ROUNDS = 8  # stopped early, or a weak model would lose its rare classes
 _BIAS_FOLDS = 5
 
 
@@ -68,7 +67,7 @@ def estimate_pool_shares(
     if not (len(student.pool) and estimate and estimate.low > 1 / student.head.linear.out_features):
         return None
     probabilities = student.head(student.pool).softmax(dim=1).numpy()
-    counts = len(probabilities) * estimate_shares(probabilities, _EM_ROUNDS)
+    counts = len(probabilities) * estimate_shares(probabilities, EM_ROUNDS)
     shares = (counts + 1) / (counts + 1).sum()  # so that no class is impossible
     if shares.max() < _CLEARLY_UNEQUAL * shares.min():
         return None
