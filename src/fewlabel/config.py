@@ -354,6 +354,9 @@ class ExperimentOptions(RunOptions):
     init: str | os.PathLike[str] | None = declare(
         None, "Exemplar-CNN: score this model's features, and train none.", metavar="MODEL"
     )
+    validation: bool = declare(
+        False, "For tuning: score on held-out training images, and read no test image."
+    )
     settings: PresetName | None = declare(None, "Exemplar-CNN: whose settings to use.")
     classes: int | None = declare(
         None, "Exemplar-CNN: how many surrogate classes.", metavar="N", limits=(2, 1_000_000)
@@ -365,6 +368,7 @@ class ExperimentOptions(RunOptions):
     seeds: int | None = declare(
         None, "DisturbLabel: how many runs to average.", metavar="N", limits=(1, math.inf)
     )
+    plain: bool = declare(False, "DisturbLabel: leave out a table's rows with augmentation.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -376,6 +380,8 @@ class ExperimentOptions(RunOptions):
             unused = ["settings", "classes", "samples", "merge", "init", *["seeds"] * one_seed]
         elif self.experiment.endswith(("classes", "samples", "merging")):
             unused.append("init")
+        if not re.fullmatch(r"disturb-(mnist|svhn|cifar\d+)", self.experiment):
+            unused.append("plain")
         for name in unused:
             if getattr(self, name):
                 raise FewlabelError(f"{self.experiment} has no use for {name}. Leave it out.")

@@ -16,8 +16,10 @@ from torch.nn import functional
 _PRODUCT_COST = 1.4
 _TRANSFORM_COST = 3.5
 _MOST_SPECTRUM_WEIGHTS = 2**24
-# With it, direct float32 convolutions can run at three times the rate of matrix products.
-_AVX512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+# On AMD's processors with AVX-512, whose matrix products do not use it, direct float32
+# convolutions run at three times their rate.
+_PROCESSOR = torch.cpu.get_capabilities()
+_SLOW_PRODUCTS = bool(_PROCESSOR.get("avx512_f") and _PROCESSOR.get("sse4a"))  # only AMD has SSE4a
 
 
 class Convolution(nn.Conv2d):
@@ -41,7 +43,7 @@ class Convolution(nn.Conv2d):
         # The choice rests on shapes and not on timings, so that a seed gives one result.
         if not maps.is_cpu or torch.compiler.is_compiling():
             return False
-        if not torch.is_autocast_enabled("cpu") and (maps.dtype != torch.float32 or _AVX512):
+        if not torch.is_autocast_enabled("cpu") and (maps.dtype != torch.float32 or _SLOW_PRODUCTS):
             return False
         batch, inputs, side, width = maps.shape
         kernel, pairs = self.kernel_size[0], inputs * self.out_channels
@@ -50,7 +52,8 @@ class Convolution(nn.Conv2d):
             return False
         points = len(_build_transforms(side, kernel, self._padding)[0])
         products = batch * points**2 * pairs
-        transforms = batch * (inputs + self.out_channels) * points * side * (points + side)
+        transforms = batch * inputs * points * side * (points + side)
+        transforms += batch * self.out_channels * points * output_side * (points + output_side)
         transforms += points**2 * kernel**2 * pairs
         direct = batch * output_side**2 * kernel**2 * pairs
         cost = _PRODUCT_COST * products + _TRANSFORM_COST * transforms

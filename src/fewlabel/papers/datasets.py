@@ -1,9 +1,12 @@
 """Read the papers' data sets from their official files, or any data set from class folders."""
 
 import gzip
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +19,10 @@ from fewlabel.errors import FewlabelError
 from fewlabel.progress import Reporter
 
 _SVHN_VALIDATION = {"train": 400, "extra": 200}  # images of each class
+_HELD_OUT_SHARE, _MOST_HELD_OUT = 0.4, 10_000
+# In a data set with no test split, this many images of each class serve for validation. They come
+# first in their class, and are never tested on.
+RESERVED = 15
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,10 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def thin(self, most: int) -> "Split":
+        """Take evenly spaced images, `most` at most."""
+        return self[:: -(-len(self) // most)]
+
     def shuffle_by_class(self, rng: np.random.Generator) -> list[np.ndarray]:
         """List the rows of each class, shuffled."""
         return [rng.permutation(np.flatnonzero(self.labels == c)) for c in np.unique(self.labels)]
@@ -38,10 +49,14 @@ class Split:
 
 @dataclass(frozen=True, kw_only=True)
 class Benchmark:
-    """A data set. It has no `test` if it comes in one piece, as Caltech-101 does."""
+    """A data set. It has no `test` if it comes in one piece, as Caltech-101 does.
+
+    If `validating`, `test` holds validation images, and the real test images were never read.
+    """
 
     train: Split
-    test: Split | None
+    test: Split | None = None
+    validating: bool = False
     preprocessing: Preprocessing
     classes: list[str] = field(default_factory=list)  # names, where the files have them
     validation: Split | None = None
@@ -56,6 +71,10 @@ class Benchmark:
             )
         return self.test
 
+    def describe_scored(self) -> str:
+        """Name the images that results are measured on."""
+        return "validation images" if self.validating else "test images"
+
     def list_arrays(self) -> list[np.ndarray]:
         """List the images and labels, by which a checkpoint recognises its data."""
         splits = [split for split in (self.train, self.test) if split]
@@ -63,30 +82,58 @@ class Benchmark:
         return [*unlabeled, *(array for split in splits for array in (split.pixels, split.labels))]
 
 
+# What a reader returns: the data set without its test split, and a function that reads that.
+_Opened = tuple[Benchmark, Callable[[], Split]]
+
+
 def read_benchmark(
-    folder: Path, size: int | None, reporter: Reporter, stack: str | None = None
+    folder: Path,
+    size: int | None,
+    reporter: Reporter,
+    stack: str | None = None,
+    *,
+    validating: bool = False,
 ) -> Benchmark:
     """Read a data set. Only class folders are resized, to `size` or else to their typical side."""
     for pattern, read in _FORMATS.items():
         if found := sorted([*folder.glob(pattern), *folder.glob(f"*/{pattern}")]):
             try:
-                return read(found[0].parent)
+                data, read_test = read(found[0].parent)
+                return _hold_out(data) if validating else replace(data, test=_check(read_test()))
             except (ValueError, EOFError, KeyError, OSError) as error:
                 raise FewlabelError(
                     f"The data set in {found[0].parent} is incomplete or damaged ({error}). "
                     "Download it again."
                 ) from error
-    return _read_class_folders(folder, size, reporter, stack)
+    return _read_class_folders(folder, size, reporter, stack, validating)
 
 
-def _build_benchmark(train: Split, test: Split, **more: object) -> Benchmark:
-    if len(train.pixels) != len(train) or len(test.pixels) != len(test):
+def _hold_out(data: Benchmark) -> Benchmark:
+    """Put validation images in the place of the test split: the same ones, whatever the seed."""
+    if data.validation:
+        return replace(data, test=data.validation, validation=None, validating=True)
+    share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(data.train))
+    held_out = np.zeros(len(data.train), bool)
+    for rows in data.train.shuffle_by_class(np.random.default_rng(0)):
+        held_out[rows[: round(share * len(rows))]] = True
+    if not held_out.any():
+        raise FewlabelError("Validation needs at least 2 training images of a class.")
+    train, test = data.train[~held_out], data.train[held_out]
+    return replace(data, train=train, test=test, folds=[], validating=True)
+
+
+def _check(split: Split) -> Split:
+    if len(split.pixels) != len(split):
         raise ValueError("there are not as many labels as images")
+    return split
+
+
+def _build_benchmark(train: Split, **more: Any) -> Benchmark:
     preprocessing = Preprocessing(size=train.pixels.shape[1], bands=train.pixels.shape[3])
-    return Benchmark(train=train, test=test, preprocessing=preprocessing, **more)  # type: ignore[arg-type]
+    return Benchmark(train=_check(train), preprocessing=preprocessing, **more)
 
 
-def _read_mnist(folder: Path) -> Benchmark:
+def _read_mnist(folder: Path) -> _Opened:
     def read_idx(pattern: str) -> np.ndarray:
         path = min(filter(Path.is_file, folder.glob(pattern)), default=folder / pattern)
         content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
@@ -95,13 +142,11 @@ def _read_mnist(folder: Path) -> Benchmark:
             np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape.tolist()).copy()
         )
 
-    train, test = (
-        Split(
-            read_idx(f"{split}-images*")[..., None], read_idx(f"{split}-labels*").astype(np.int64)
-        )
-        for split in ("train", "t10k")
-    )
-    return _build_benchmark(train, test)
+    def read_split(name: str) -> Split:
+        labels = read_idx(f"{name}-labels*").astype(np.int64)
+        return Split(read_idx(f"{name}-images*")[..., None], labels)
+
+    return _build_benchmark(read_split("train")), partial(read_split, "t10k")
 
 
 def _read_cifar_split(paths: list[Path], label_bytes: int) -> Split:
@@ -111,37 +156,35 @@ def _read_cifar_split(paths: list[Path], label_bytes: int) -> Split:
     return Split(pixels.copy(), rows[:, label_bytes - 1].astype(np.int64))
 
 
-def _read_cifar10(folder: Path) -> Benchmark:
+def _read_cifar10(folder: Path) -> _Opened:
     batches = [folder / f"data_batch_{number}.bin" for number in range(1, 6)]
-    return _build_benchmark(
-        _read_cifar_split(batches, 1), _read_cifar_split([folder / "test_batch.bin"], 1)
-    )
+    read_test = partial(_read_cifar_split, [folder / "test_batch.bin"], 1)
+    return _build_benchmark(_read_cifar_split(batches, 1)), read_test
 
 
-def _read_cifar100(folder: Path) -> Benchmark:
+def _read_cifar100(folder: Path) -> _Opened:
     names = (folder / "fine_label_names.txt").read_text().split()
-    train, test = (_read_cifar_split([folder / f"{split}.bin"], 2) for split in ("train", "test"))
-    return _build_benchmark(train, test, classes=names)
+    train = _read_cifar_split([folder / "train.bin"], 2)
+    read_test = partial(_read_cifar_split, [folder / "test.bin"], 2)
+    return _build_benchmark(train, classes=names), read_test
 
 
-def _read_stl10(folder: Path) -> Benchmark:
+def _read_stl10(folder: Path) -> _Opened:
     def read_pixels(split: str) -> Pixels:
         planes = np.memmap(folder / f"{split}_X.bin", np.uint8, "r").reshape(-1, 3, 96, 96)
         return np.array(planes.transpose(0, 3, 2, 1), order="C")
 
-    train, test = (
-        Split(
-            read_pixels(split),
-            np.fromfile(folder / f"{split}_y.bin", np.uint8).astype(np.int64) - 1,
-        )
-        for split in ("train", "test")
-    )
+    def read_split(name: str) -> Split:
+        labels = np.fromfile(folder / f"{name}_y.bin", np.uint8).astype(np.int64) - 1
+        return Split(read_pixels(name), labels)
+
     folds = list(np.loadtxt(folder / "fold_indices.txt", np.int64, ndmin=2))
     unlabeled = read_pixels("unlabeled") if (folder / "unlabeled_X.bin").exists() else None
-    return _build_benchmark(train, test, folds=folds, unlabeled=unlabeled)
+    data = _build_benchmark(read_split("train"), folds=folds, unlabeled=unlabeled)
+    return data, partial(read_split, "test")
 
 
-def _read_svhn(folder: Path) -> Benchmark:
+def _read_svhn(folder: Path) -> _Opened:
     from scipy.io import loadmat
 
     def read_split(name: str) -> Split:
@@ -164,13 +207,12 @@ def _read_svhn(folder: Path) -> Benchmark:
             members = whole.shuffle_by_class(np.random.default_rng(0))
             validation.append(whole[np.concatenate([rows[:count] for rows in members])])
             train.append(whole[np.concatenate([rows[count:] for rows in members])])
-    return _build_benchmark(
-        concatenate(train), read_split("test"), validation=concatenate(validation)
-    )
+    data = _build_benchmark(concatenate(train), validation=concatenate(validation))
+    return data, partial(read_split, "test")
 
 
 def _read_class_folders(
-    folder: Path, size: int | None, reporter: Reporter, stack: str | None
+    folder: Path, size: int | None, reporter: Reporter, stack: str | None, validating: bool
 ) -> Benchmark:
     def find_split(purpose: Purpose) -> list[Entry]:
         found = find_labeled(folder, None, purpose, reporter)
@@ -180,7 +222,10 @@ def _read_class_folders(
 
     train, test = find_split("train"), find_split("test")
     held_out = {entry.name for entry in test} - {entry.name for entry in train}
-    entries = train + [entry for entry in test if entry.name in held_out]
+    entries = train + [entry for entry in test if entry.name in held_out and not validating]
+    if not held_out:
+        reserved, others = _reserve(entries)
+        entries = reserved if validating else reserved + others
     size = size or int(np.clip(max(measure_typical_shape(entries, stack) or [0]), 8, 96))
     images = read_images(entries, Decoding(size=size, stack=stack), reporter)
     if images.failures:
@@ -189,13 +234,25 @@ def _read_class_folders(
     classes = {str(name): index for index, name in enumerate(sort_classes(names))}
     whole = Split(images.pixels, np.array([classes[name] for name in names]))
     end = sum(entry.name not in held_out for entry in images.entries)
-    test_split = whole[end:] if held_out else None
-    return Benchmark(
-        train=whole[:end], test=test_split, preprocessing=images.preprocessing, classes=[*classes]
-    )
+    data = Benchmark(train=whole[:end], preprocessing=images.preprocessing, classes=[*classes])
+    if not held_out:
+        return replace(data, validating=validating)
+    return _hold_out(data) if validating else replace(data, test=whole[end:])
 
 
-_FORMATS: dict[str, Callable[[Path], Benchmark]] = {
+def _reserve(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
+    """Split off `RESERVED` random images of each class: the same ones, whatever the seed."""
+    reserved: list[Entry] = []
+    others: list[Entry] = []
+    counts: Counter[object] = Counter()
+    for row in np.random.default_rng(0).permutation(len(entries)):
+        entry = entries[row]
+        counts[entry.label] += 1
+        (reserved if counts[entry.label] <= RESERVED else others).append(entry)
+    return reserved, others
+
+
+_FORMATS: dict[str, Callable[[Path], _Opened]] = {
     "train-images?idx3-ubyte*": _read_mnist,
     "data_batch_1.bin": _read_cifar10,
     "train.bin": _read_cifar100,

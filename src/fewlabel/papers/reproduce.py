@@ -81,7 +81,7 @@ def run(
     hardware = Hardware.choose(options.device)
     experiment, size = _EXPERIMENTS[options.experiment]
     with open_checkpointer(out, options, started, reporter) as checkpointer:
-        data = read_benchmark(folder, size, reporter, options.stack)
+        data = read_benchmark(folder, size, reporter, options.stack, validating=options.validation)
         started = checkpointer.begin(data=data.list_arrays())
         trainer = Trainer(
             hardware=hardware, seed=options.seed, reporter=reporter, checkpointer=checkpointer
@@ -97,10 +97,13 @@ def run(
         result = experiment(context)
         facts = {
             "experiment": options.experiment,
+            "scored_on": data.describe_scored(),
             "hardware": f"{hardware}, {format_count(torch.get_num_threads(), 'thread')}",
             "minutes": round((time.monotonic() - started) / 60, 1),
         }
         method = f"{result.method} It took {facts['minutes']} minutes on {facts['hardware']}."
         result = replace(result, method=method, summary=result.summary | facts)
+        if data.validating:
+            result = replace(result, title=f"{result.title}, on validation images")
         result.write(output)
     return result

@@ -42,7 +42,9 @@ def compare_regularisers(context: ExperimentContext, preset: Preset) -> Result:
     if preset.top_five:  # AlexNet always has Dropout, a little weaker beside DisturbLabel
         both = replace(variants["both"], network=plain.network.replace("D0.5", "D0.45"))
         variants = {"Dropout": variants["Dropout"], "both": both}
-    augmentations = (True,) if preset.top_five else (False, True)
+    augmentations = [True] if preset.top_five else [False, True]
+    if context.options.plain:
+        augmentations = [False]
     runner, rows = Runner(context, len(variants) * len(augmentations)), []
     for augmented in augmentations:
         images = "augmented" if augmented else "plain"

@@ -17,6 +17,7 @@ from fewlabel.papers.disturb.training import (
     TrainingResult,
     build_network,
     compute_error,
+    measure_error,
     predict_probabilities,
     train_disturbed,
 )
@@ -24,6 +25,7 @@ from fewlabel.papers.results import Row
 
 # Under --minutes, the first run keeps this much of its share for slower runs.
 _MARGIN = 0.05
+_TRAINING_IMAGES = 10_000  # on which the training error is measured
 
 
 class Runner:
@@ -52,9 +54,12 @@ class Runner:
         length: Row = {
             key: round(np.mean([run[key] for run in runs])) for key in ("steps", "seconds")
         }
-        if "validation_error" in runs[0]:
-            length["validation_error"] = np.mean([run["validation_error"] for run in runs]).item()
-        return summarise_values("error", errors) | length
+        others = {
+            key: np.mean([run[key] for run in runs]).item()
+            for key in ("training_error", "validation_error")
+            if key in runs[0]
+        }
+        return summarise_values("error", errors) | others | length
 
     def run_seeds(self, name: str, settings: DisturbSettings, **options: Any) -> list[Arrays]:
         """Run these settings once with each seed."""
@@ -92,11 +97,12 @@ class Runner:
             found["probabilities"] = predict_probabilities(
                 trained.classifier, self._test, data.preprocessing
             )
-            if data.validation:
-                probabilities = predict_probabilities(
-                    trained.classifier, data.validation, data.preprocessing
-                )
-                found["validation_error"] = compute_error(probabilities, data.validation.labels)
+            others = {"training": train.thin(_TRAINING_IMAGES), "validation": data.validation}
+            for kind, split in others.items():
+                if split:
+                    found[f"{kind}_error"] = measure_error(
+                        trained.classifier, split, data.preprocessing
+                    )
             return found | ({"curve": trained.curve} if curve else {})
 
         result = context.run_once(name, measure, repeat)
@@ -115,8 +121,8 @@ class Runner:
         seeds = "one seed" if self._seeds == 1 else f"the mean and spread of {self._seeds} seeds"
         return (
             f"`{settings.network}`, trained on {schedule} in batches of {settings.batch}, from "
-            f"{len(self._context.data.train):,} images. Errors are on {len(self._test):,} test "
-            f"images, and are of {seeds}. Seconds are for one run."
+            f"{len(self._context.data.train):,} images. Errors are on {len(self._test):,} "
+            f"{self._context.data.describe_scored()}, and are of {seeds}. Seconds are for one run."
         )
 
     def _choose_budget(self, settings: DisturbSettings) -> Budget:
@@ -136,6 +142,7 @@ class Runner:
         network = build_network(replace(settings, crop=None), preprocessing, self._classes).to(
             device
         )
+        images = len(self._test) + min(len(self._context.data.train), _TRAINING_IMAGES)
         return self._context.estimate_seconds(
-            lambda x: predict_probabilities(network, x, preprocessing), len(self._test)
+            lambda x: predict_probabilities(network, x, preprocessing), images
         )

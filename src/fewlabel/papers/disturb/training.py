@@ -116,13 +116,10 @@ def train_disturbed(
         compute_trapezoid_factor if shortened else build_step_schedule(settings.epochs)
     )
     if curve_on:
-        samples = [split[:: 1 + len(split) // _CURVE_IMAGES] for split in (train, curve_on)]
+        samples = [split.thin(_CURVE_IMAGES) for split in (train, curve_on)]
 
         def measure_errors() -> list[float]:
-            found = [
-                compute_error(predict_probabilities(classifier, s, preprocessing), s.labels)
-                for s in samples
-            ]
+            found = [measure_error(classifier, split, preprocessing) for split in samples]
             classifier.train()
             return found
 
@@ -144,6 +141,11 @@ def predict_probabilities(
     """Predict the class probabilities of a split's images."""
     pixels = torch.from_numpy(split.pixels).to(next(classifier.parameters()).device)
     return compute_outputs(classifier, pixels, preprocessing).softmax(dim=1).numpy()
+
+
+def measure_error(classifier: nn.Module, split: Split, preprocessing: Preprocessing) -> float:
+    """Measure a classifier's error on a split."""
+    return compute_error(predict_probabilities(classifier, split, preprocessing), split.labels)
 
 
 def compute_error(probabilities: np.ndarray, labels: np.ndarray, top: int = 1) -> float:
