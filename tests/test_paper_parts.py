@@ -11,7 +11,7 @@ from fewlabel.augment import Transformations, Views, Windows
 from fewlabel.data.preprocessing import Preprocessing
 from fewlabel.models.layers import NormaliseLocalContrast
 from fewlabel.nn import Network
-from fewlabel.objectives.surrogate import SurrogateObjective
+from fewlabel.objectives.surrogate import CosineClassifier, SurrogateObjective
 from fewlabel.papers import (
     DisturbLabelCNN,
     DisturbSettings,
@@ -21,7 +21,8 @@ from fewlabel.papers import (
 )
 from fewlabel.papers.disturb import presets as disturb_presets
 from fewlabel.papers.disturb.training import build_network, compute_error, corrupt_labels
-from fewlabel.papers.exemplar.merging import merge_classes
+from fewlabel.papers.exemplar.curriculum import Curriculum
+from fewlabel.papers.exemplar.merging import find_nearest_patches, merge_classes
 from fewlabel.papers.exemplar.presets import PRESETS
 from fewlabel.papers.exemplar.pyramid import Pyramid, TwoScalePyramid
 from fewlabel.papers.optimisation import PlateauSchedule, build_step_schedule
@@ -46,6 +47,45 @@ def test_a_fixed_sample_is_the_same_each_time_and_training_sees_only_k_of_them()
     seen.clear()
     objective.measure_validation_error()
     assert len(torch.stack(seen).unique()) > 1900
+
+
+def test_a_cosine_class_starts_from_its_first_view_and_its_weights_stay_in_the_unit_ball():
+    head, features, classes = CosineClassifier(16, 1000), torch.randn(8, 16), torch.arange(8)
+    optimiser = head.build_optimiser(batch=8)
+    nn.functional.cross_entropy(head(features), classes).backward()
+    optimiser.step()
+    directions = nn.functional.normalize(head.projection(features))
+    torch.testing.assert_close(head.weight[:8], directions / 2, atol=0.01, rtol=0)
+    head.weight.data[:8] *= 5
+    torch.testing.assert_close(head(features).diagonal(), torch.full((8,), 10.0), atol=0.01, rtol=0)
+
+
+def build_objective(classes):
+    pixels = torch.from_numpy(noise(3, 8, 8, 3))
+    views = Views(pixels, Preprocessing(size=8, bands=3), Transformations(), 8)
+    seeds = Windows.whole(np.arange(classes) % 3)
+    network = Network("4c3-8f", bands=3, size=8)
+    return SurrogateObjective(network, views, seeds, batch=8, build_head=CosineClassifier)
+
+
+@pytest.mark.parametrize(
+    ("grow", "progress", "active"),
+    [(True, 0, 256), (True, 0.35, 756), (True, 0.7, 1000), (False, 0, 1000)],
+)
+def test_classes_are_added_until_all_are_in_the_softmax(grow, progress, active):
+    objective = build_objective(1000)
+    Curriculum(objective, grow=grow)(0, progress)
+    assert objective(np.random.default_rng(0)).exp().item() == pytest.approx(active, abs=0.1)
+    assert objective.training_error == 1
+
+
+@pytest.mark.parametrize(("error", "steps"), [(0.1, 600), (0.9, 60 + 0.9 * 2600)])
+def test_without_a_budget_training_goes_on_for_longer_while_the_task_is_not_learned(error, steps):
+    objective = build_objective(10)
+    objective.training_error.fill_(error)
+    schedule = Curriculum(objective, grow=True, most_steps=2000)
+    taken = next(step for step in range(3000) if not schedule(step, 0.0))
+    assert taken == pytest.approx(steps, abs=5)
 
 
 def test_the_rate_falls_by_three_at_each_stall_until_that_stops_helping():
@@ -91,6 +131,20 @@ def test_classes_that_share_four_patches_merge_and_one_that_shares_fewer_is_drop
     patches, classes = merge_classes(nearest)
     assert patches.tolist() == [*range(16), *range(30, 40)]
     assert classes.tolist() == [0] * 16 + [1] * 10
+
+
+def test_nearest_patches_against_a_sort():
+    scores = torch.randn(50, 7)
+    expected = scores.softmax(dim=1).argsort(dim=0, descending=True)[:10].T
+    assert find_nearest_patches(scores.split(6)).tolist() == expected.tolist()
+
+
+def test_patches_that_score_high_for_every_class_do_not_merge_them():
+    own = 5 * torch.eye(20).repeat_interleave(10, dim=0)
+    scores = torch.cat([own, 50 + 0.1 * torch.rand(10, 20)])
+    patches, classes = merge_classes(find_nearest_patches([scores]))
+    assert patches.tolist() == [*range(200)]
+    assert np.bincount(classes).tolist() == [10] * 20
 
 
 def test_a_fixed_noisy_set_always_draws_a_wrong_label():

@@ -22,6 +22,7 @@ SHAPES = {
     "svhn": (32, 3),
 }
 TINY = {"network": "C4(S4P0)@6-MP2(S2)-FC8-D0.5", "steps": 2, "verbose": False}
+SURROGATE = TINY | {"classes": 50}
 PAPER = TINY | {"settings": "paper", "classes": 50}
 
 
@@ -52,6 +53,45 @@ def test_official_files_are_read_as_written(tmp_path, name):
         assert np.array_equal(data.train.pixels, images)
 
 
+@pytest.mark.parametrize("name", SHAPES)
+def test_validation_needs_no_test_file_and_holds_its_images_out(tmp_path, name):
+    folder, images, _ = data_set(tmp_path, name, each=10)
+    for path in [*folder.glob("test*"), *folder.glob("t10k*")]:
+        path.unlink()
+    data = benchmarks.read_benchmark(folder, None, QUIET, validating=True)
+    train, held_out = ({x.tobytes() for x in split.pixels} for split in (data.train, data.test))
+    assert train | held_out <= {image.tobytes() for image in images}
+    assert set(data.test.labels) == {0, 1, 2}
+    if name != "svhn":  # whose extra file repeats the training images here
+        assert (len(train), len(held_out), len(train | held_out)) == (18, 12, 30)
+
+
+def test_validation_gives_the_same_result_whatever_the_test_folder_holds(tmp_path):
+    write_classes(tmp_path / "data" / "train", each=5)
+    results = []
+    for each in (2, 3):
+        write_classes(tmp_path / "data" / "test", each=each)
+        out = tmp_path / f"out{each}"
+        result = reproduce("exemplar-stl10", tmp_path / "data", out, validation=True, **TINY)
+        results.append((result.rows, [w.read_bytes() for w in out.glob("model/*.safetensors")]))
+    assert results[0] == results[1]
+    assert result.summary["scored_on"] == "validation images"
+    assert "9 training images" in result.method
+
+
+def test_caltechs_validation_images_are_never_tested_on(tmp_path):
+    folder = write_classes(tmp_path / "data", each=36)
+
+    def list_drawn(validating, parts):
+        data = benchmarks.read_benchmark(folder, 16, QUIET, validating=validating)
+        draws = [protocols.CALTECH101.draws(data, np.random.default_rng(s)) for s in range(20)]
+        rows = np.concatenate([draw[part] for each in draws for draw in each for part in parts])
+        return {image.tobytes() for image in data.train.pixels[rows]}
+
+    tuned_on, tested_on = list_drawn(True, [0, 1]), list_drawn(False, [1])
+    assert (len(tuned_on), len(tested_on), len(tuned_on | tested_on)) == (45, 63, 108)
+
+
 def test_a_cut_off_file_is_named(tmp_path):
     folder, *_ = data_set(tmp_path, "stl10")
     (folder / "test_X.bin").write_bytes(noise(3, 96, 96).tobytes())
@@ -62,12 +102,12 @@ def test_a_cut_off_file_is_named(tmp_path):
 EXPERIMENTS = {
     "exemplar-stl10": ("stl10", TINY, 1),
     "exemplar-cifar10": ("cifar10", PAPER, 2),
-    "exemplar-classes": ("stl10", PAPER | {"classes": 250}, 3),
-    "exemplar-samples": ("stl10", PAPER | {"samples": 2}, 3),
-    "exemplar-merging": ("stl10", PAPER, 2),
+    "exemplar-classes": ("stl10", TINY | {"classes": 250}, 3),
+    "exemplar-samples": ("stl10", SURROGATE | {"samples": 2}, 3),
+    "exemplar-merging": ("stl10", SURROGATE, 2),
     "disturb-mnist": ("mnist", {"steps": 1, "verbose": False}, 8),
     "disturb-svhn": ("svhn", {"steps": 1, "verbose": False}, 8),
-    "disturb-cifar10": ("cifar10", TINY, 8),
+    "disturb-cifar10": ("cifar10", TINY | {"plain": True}, 4),
     "disturb-cifar100": ("cifar100", TINY, 10),
     "disturb-imagenet": ("cifar10", TINY, 2),
     "disturb-alpha": ("mnist", TINY, 10),
@@ -127,6 +167,7 @@ def test_caltechs_protocol_takes_30_and_at_most_50_others():
     [
         ("exemplar-stl10", "stl10", TINY | {"network": "C4(S4P0)@6-BN-FC8", "steps": 6}),
         ("exemplar-stl10", "stl10", PAPER | {"classes": 150, "merge": True, "steps": 6}),
+        ("exemplar-stl10", "stl10", TINY | {"classes": 300, "merge": True, "steps": 6}),
         ("disturb-curves", "mnist", TINY | {"steps": 3}),
     ],
 )

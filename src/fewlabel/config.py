@@ -18,7 +18,7 @@ from fewlabel.errors import FewlabelError
 Method = Literal["contrast", "surrogate", "marks"]
 Preference = Literal["accuracy", "speed"]
 Flips = Literal["none", "horizontal", "vertical", "both"]
-PresetName = Literal["best", "paper", "journal", "journal-medium", "journal-large"]
+PresetName = Literal["best", "surrogate", "paper", "journal", "journal-medium", "journal-large"]
 Experiment = Literal[
     "exemplar-stl10",
     "exemplar-cifar10",

@@ -4,8 +4,8 @@ from fewlabel.augment import Transformations
 from fewlabel.papers.disturb.training import DisturbSettings
 from fewlabel.papers.estimators import DisturbLabelCNN, ExemplarCNN
 from fewlabel.papers.exemplar.preview import preview
+from fewlabel.papers.exemplar.settings import ExemplarSettings
 from fewlabel.papers.exemplar.svm import LinearSVM
-from fewlabel.papers.exemplar.training import ExemplarSettings
 from fewlabel.papers.reproduce import reproduce
 
 __all__ = [

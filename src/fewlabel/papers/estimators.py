@@ -29,7 +29,8 @@ from fewlabel.papers.datasets import Split
 from fewlabel.papers.disturb.presets import CIFAR10
 from fewlabel.papers.disturb.training import DisturbSettings, train_disturbed
 from fewlabel.papers.exemplar.pyramid import Pyramid
-from fewlabel.papers.exemplar.training import ExemplarSettings, train_exemplar
+from fewlabel.papers.exemplar.settings import ExemplarSettings
+from fewlabel.papers.exemplar.training import train_exemplar
 from fewlabel.progress import Reporter, ShowProgress
 
 

@@ -58,7 +58,7 @@ def evaluate_features(context: ExperimentContext, evaluation: Evaluation) -> Res
             "Give features from other images with --init, such as exemplar-stl10's DIR/model."
         )
     else:
-        chosen = options.settings or ("paper" if options.samples or options.merge else "best")
+        chosen = options.settings or ("surrogate" if options.samples or options.merge else "best")
         preset = _choose_preset(context, chosen)
         # Outside `run_once`, so that a resumed run gets the network back from its checkpoint.
         network, trained = _train(context, context.trainer, preset, evaluation, points_left=1)
@@ -108,7 +108,7 @@ def evaluate_features(context: ExperimentContext, evaluation: Evaluation) -> Res
 
 def sweep_classes(context: ExperimentContext) -> Result:
     """Measure the accuracy against the number of surrogate classes (figure 3)."""
-    preset = _choose_preset(context, "paper")
+    preset = _choose_preset(context, "surrogate")
     counts = [count for count in _CLASS_COUNTS if count <= (context.options.classes or count)]
     changes = [{"classes": count, "samples": context.options.samples or 100} for count in counts]
     return Result(
@@ -124,14 +124,15 @@ def sweep_classes(context: ExperimentContext) -> Result:
 
 def sweep_samples(context: ExperimentContext) -> Result:
     """Measure the accuracy against the number of samples of each class (figure 4)."""
-    preset = _choose_preset(context, "paper")
+    preset = _choose_preset(context, "surrogate")
 
     def score_random_filters(trainer: Trainer) -> Row:
         with trainer.fork_rng("Network"):
             bands = context.data.preprocessing.bands
             network = Network(preset.settings.network, bands=bands, size=preset.settings.view)
             for name, weight in network.named_parameters():
-                nn.init.normal_(weight, std=0 if name.endswith("bias") else 0.001)
+                if weight.ndim > 1 or name.endswith("bias"):  # not a normalisation's gains
+                    nn.init.normal_(weight, std=0.001 if weight.ndim > 1 else 0)
         network.measure_inputs(
             compute_outputs(
                 nn.Identity(), _select_unlabeled(context)[:200], context.data.preprocessing
@@ -161,7 +162,7 @@ def sweep_samples(context: ExperimentContext) -> Result:
 
 def compare_merging(context: ExperimentContext) -> Result:
     """Measure the accuracy with and without merging similar surrogate classes."""
-    preset = _choose_preset(context, "paper")
+    preset = _choose_preset(context, "surrogate")
     rows = _sweep(context, preset, [{"merge": False}, {"merge": True}])
     return Result(
         title="Exemplar-CNN: merging similar surrogate classes",

@@ -1,10 +1,12 @@
 """Merging similar surrogate classes, as in the journal version of Exemplar-CNN."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from torch import Tensor, nn
+from torch import Tensor
 
 from fewlabel.augment.windows import Indices
 
@@ -12,12 +14,20 @@ _NEAREST = 10
 _SHARED_TO_MERGE = 4
 
 
-@torch.no_grad()
-def find_nearest_patches(head: nn.Linear, features: Tensor) -> Indices:
-    """Find the rows of `features` that each class of `head` scores highest: (classes, 10)."""
-    count = min(_NEAREST, len(features))
-    parts = head.weight.cpu().split(256)
-    return torch.cat([(part @ features.T).topk(count).indices for part in parts]).numpy()
+def find_nearest_patches(scores: Iterable[Tensor]) -> Indices:
+    """Find each class's 10 likeliest patches, given batches of scores, (patches, classes).
+
+    Patches are ranked by probability. By raw score, the few patches with the strongest features
+    would be nearest to every class, and chain them all into one.
+    """
+    best, nearest, start = torch.empty(0), torch.empty(0, dtype=torch.int64), 0
+    for batch in scores:
+        likelihood = batch.float().log_softmax(dim=1).cpu()
+        rows = torch.arange(start, start := start + len(batch))[:, None].expand_as(likelihood)
+        best, nearest = torch.cat([best, likelihood]), torch.cat([nearest, rows])
+        best, places = best.topk(min(_NEAREST, len(best)), dim=0)
+        nearest = nearest.gather(0, places)
+    return nearest.T.numpy()
 
 
 def merge_classes(nearest: Indices) -> tuple[Indices, Indices]:

@@ -1,4 +1,4 @@
-"""Named settings for Exemplar-CNN: the paper's, the journal's, and the best that we have found."""
+"""Named settings for Exemplar-CNN: the paper's, the journal's, and our own."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ from torch import nn
 from fewlabel.augment import Transformations
 from fewlabel.models.network import Network
 from fewlabel.papers.exemplar.pyramid import Pyramid, TwoScalePyramid
-from fewlabel.papers.exemplar.training import ExemplarSettings
+from fewlabel.papers.exemplar.settings import ExemplarSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class Preset:
-    """Training and pooling settings. Without `steps`, it trains until the error stalls."""
+    """Training and pooling settings. Without `steps`, it trains until its task is learned."""
 
     description: str
     settings: ExemplarSettings
@@ -60,9 +60,21 @@ _BEST = ExemplarSettings(
     ),
 )
 
+_SURROGATE = ExemplarSettings(
+    method="cosine",
+    network="Std-C5(S1P2)@64-MP2(S2)-BN-C5(S1P2)@64-MP2(S2)-BN-FC128-BN",
+    samples=None,
+    view=24,
+)
+
 PRESETS = {
     "best": Preset(
         description="fewlabel's settings", settings=_BEST, steps=30_000, pooling="two-scale"
+    ),
+    "surrogate": Preset(
+        description="the paper's objective under a cosine classifier",
+        settings=_SURROGATE,
+        pooling="two-scale",
     ),
     "paper": Preset(
         description="the paper's settings", settings=ExemplarSettings(), pooling="pyramid"

@@ -13,7 +13,7 @@ from fewlabel.config import SeededOptions
 from fewlabel.data.sources import Images, find_images
 from fewlabel.fit.reading import read_for_training
 from fewlabel.outputs import OutputFile, is_in_ledger
-from fewlabel.papers.exemplar.training import ExemplarSettings
+from fewlabel.papers.exemplar.settings import ExemplarSettings
 from fewlabel.papers.figures import ImageGrid, save_figure
 from fewlabel.progress import QUIET
 

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from fewlabel.errors import FewlabelError
-from fewlabel.papers.datasets import Benchmark
+from fewlabel.papers.datasets import RESERVED, Benchmark
 from fewlabel.papers.exemplar.svm import LinearSVM
 
 _REPEATS = 10
@@ -63,12 +63,21 @@ def _draw_all(data: Benchmark, rng: np.random.Generator) -> Draws:
 
 
 def _draw_caltech(data: Benchmark, rng: np.random.Generator) -> Draws:
-    """Yield draws of 30 training images and up to 50 test images for each class."""
+    """Yield draws of 30 training images and up to 50 test images for each class.
+
+    The images reserved for validation are among the 30 in every draw, so none is ever tested on.
+    """
+    fixed, train = (0, 2 * RESERVED // 3) if data.validating else (RESERVED, 30)
+    labels = data.train.labels
+    by_class = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    if all(len(rows) <= train for rows in by_class):
+        raise FewlabelError(f"No class has over {train} images, so none is left to test on.")
     for _ in range(_REPEATS):
-        members = data.train.shuffle_by_class(rng)
-        if all(len(rows) <= 30 for rows in members):
-            raise FewlabelError("No class has over 30 images, so none is left to test on.")
-        yield np.concatenate([m[:30] for m in members]), np.concatenate([m[30:80] for m in members])
+        members = [np.concatenate([r[:fixed], rng.permutation(r[fixed:])]) for r in by_class]
+        yield (
+            np.concatenate([rows[:train] for rows in members]),
+            np.concatenate([rows[train:][:50] for rows in members]),
+        )
 
 
 STL10 = Protocol(name="STL-10, 10 folds", draws=_draw_folds, paper=0.674)
