@@ -227,7 +227,7 @@ def test_mirrored_features_ignore_which_side_a_thing_is_on():
     network = Network("C1(S1P0)@4", bands=3, size=36).eval()
     images = torch.rand(2, 3, 36, 36)
     mirrored, plain = (TwoScalePyramid(network, mirror=mirror) for mirror in (True, False))
-    assert (mirrored(images).shape, plain(images).shape) == ((2, 4 * 9), (2, 4 * 14))
+    assert (mirrored(images).shape, plain(images).shape) == ((2, 2 * 4 * 9), (2, 2 * 4 * 14))
     torch.testing.assert_close(mirrored(images.flip(3)), mirrored(images))
     assert not torch.allclose(mirrored(images.flip(2)), mirrored(images))
     assert not torch.allclose(plain(images.flip(3)), plain(images))

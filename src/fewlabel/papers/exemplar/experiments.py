@@ -19,6 +19,7 @@ from fewlabel.inference.runtime import compute_outputs
 from fewlabel.models.ensemble import Branch, Ensemble
 from fewlabel.models.network import Network
 from fewlabel.papers.context import ExperimentContext, summarise_values
+from fewlabel.papers.datasets import Split
 from fewlabel.papers.exemplar import protocols
 from fewlabel.papers.exemplar.presets import PRESETS, Preset
 from fewlabel.papers.exemplar.protocols import Protocol
@@ -260,11 +261,14 @@ def _estimate_scoring_seconds(
 ) -> float:
     data, settings = context.data, preset.settings
     network = Network(settings.network, bands=data.preprocessing.bands, size=settings.view)
-    features = context.estimate_seconds(
-        lambda sample: _extract_features(context, network, preset, evaluation, sample.pixels),
-        images=len(data.train) + len(data.require_test()),
-    )
-    return features + sum(protocol.seconds for protocol in evaluation.protocols)
+
+    def extract(sample: Split) -> Tensor:
+        return _extract_features(context, network, preset, evaluation, sample.pixels)
+
+    width = extract(data.train[:2]).shape[1]
+    fitting = sum(protocol.seconds for protocol in evaluation.protocols)
+    extracting = context.estimate_seconds(extract, len(data.train) + len(data.require_test()))
+    return extracting + fitting * width / protocols.TIMED_WIDTH
 
 
 def _summarise_accuracy(values: np.ndarray) -> Row:

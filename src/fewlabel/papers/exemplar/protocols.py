@@ -11,6 +11,7 @@ from fewlabel.papers.datasets import RESERVED, Benchmark
 from fewlabel.papers.exemplar.svm import LinearSVM
 
 _REPEATS = 10
+TIMED_WIDTH = 5600
 
 # The rows to train on and to test on, among the training images followed by the test images.
 Draws = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -27,7 +28,7 @@ class Protocol:
     draws: Callable[[Benchmark, np.random.Generator], Draws]
     paper: float
     paper_by_class: float | None = None
-    seconds: float = 15  # about what its SVMs take on two cores
+    seconds: float = 15  # about what its SVMs take on two cores, for `TIMED_WIDTH` features
 
     def evaluate(self, features: Tensor, data: Benchmark, seed: int) -> np.ndarray:
         """Fit an SVM on each draw, and return its accuracy and its mean per-class accuracy."""

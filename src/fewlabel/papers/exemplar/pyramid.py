@@ -1,6 +1,7 @@
 """Spatial pyramid pooling of every hidden layer, which gives features for any image size."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 
 import torch
 from torch import Tensor, nn
@@ -23,13 +24,14 @@ class Pyramid(nn.Module):
 
 
 class TwoScalePyramid(nn.Module):
-    """Average-pools each layer over grids, for the image and a copy at two thirds of its size.
+    """Pools each layer's means and maxima over grids, for the image and a copy at 2/3 of its size.
 
     With `mirror`, for when left and right are alike, the copy is flipped, and each cell is added to
     its mirror cell.
     """
 
     _GRIDS = (1, 2, 3)
+    _POOLS = (functional.adaptive_avg_pool2d, functional.adaptive_max_pool2d)
 
     def __init__(self, network: Network, *, mirror: bool) -> None:
         super().__init__()
@@ -42,8 +44,8 @@ class TwoScalePyramid(nn.Module):
         for both in zip(
             _compute_maps(self.network, images), _compute_maps(self.network, copy), strict=True
         ):
-            for grid in self._GRIDS:
-                large, small = (functional.adaptive_avg_pool2d(maps, grid) for maps in both)
+            for grid, pool in product(self._GRIDS, self._POOLS):
+                large, small = (pool(maps, grid) for maps in both)
                 cells = (large + small.flip(flipped)).sqrt()
                 if self._mirror:
                     cells = (cells + cells.flip(3))[..., : (grid + 1) // 2]
