@@ -142,7 +142,7 @@ def test_nearest_patches_against_a_sort():
 def test_patches_that_score_high_for_every_class_do_not_merge_them():
     own = 5 * torch.eye(20).repeat_interleave(10, dim=0)
     scores = torch.cat([own, 50 + 0.1 * torch.rand(10, 20)])
-    patches, classes = merge_classes(find_nearest_patches([scores]))
+    patches, classes = merge_classes(find_nearest_patches([scores]).numpy())
     assert patches.tolist() == [*range(200)]
     assert np.bincount(classes).tolist() == [10] * 20
 

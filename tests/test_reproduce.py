@@ -69,13 +69,15 @@ def test_validation_needs_no_test_file_and_holds_its_images_out(tmp_path, name):
 def test_validation_gives_the_same_result_whatever_the_test_folder_holds(tmp_path):
     write_classes(tmp_path / "data" / "train", each=5)
     results = []
-    for each in (2, 3):
-        write_classes(tmp_path / "data" / "test", each=each)
+    for each in (0, 3):
+        if each:
+            write_classes(tmp_path / "data" / "test", each=each)
         out = tmp_path / f"out{each}"
         result = reproduce("exemplar-stl10", tmp_path / "data", out, validation=True, **TINY)
         results.append((result.rows, [w.read_bytes() for w in out.glob("model/*.safetensors")]))
     assert results[0] == results[1]
     assert result.summary["scored_on"] == "validation images"
+    assert "paper" not in result.rows[0]
     assert "9 training images" in result.method
 
 
@@ -83,13 +85,15 @@ def test_caltechs_validation_images_are_never_tested_on(tmp_path):
     folder = write_classes(tmp_path / "data", each=36)
 
     def list_drawn(validating, parts):
-        data = benchmarks.read_benchmark(folder, 16, QUIET, validating=validating)
+        data = benchmarks.read_benchmark(folder, 16, QUIET, validating=validating, reserve=True)
         draws = [protocols.CALTECH101.draws(data, np.random.default_rng(s)) for s in range(20)]
         rows = np.concatenate([draw[part] for each in draws for draw in each for part in parts])
         return {image.tobytes() for image in data.train.pixels[rows]}
 
     tuned_on, tested_on = list_drawn(True, [0, 1]), list_drawn(False, [1])
     assert (len(tuned_on), len(tested_on), len(tuned_on | tested_on)) == (45, 63, 108)
+    min(folder.glob("*/*")).unlink()
+    assert len(list_drawn(True, [0, 1]) - tuned_on) <= 1
 
 
 def test_a_cut_off_file_is_named(tmp_path):
@@ -141,6 +145,13 @@ def test_each_experiment_writes_its_table_and_figure(tmp_path, experiment):
     if experiment == "disturb-projection":
         gains = [row["true_share_after"] - row["true_share_before"] for row in results["rows"]]
         assert np.mean(gains) > 0.1
+
+
+def test_each_point_of_a_sweep_merges_its_own_classes(tmp_path):
+    data, options = data_set(tmp_path, "stl10")[0], TINY | {"merge": True, "samples": 100}
+    sweep = reproduce("exemplar-classes", data, tmp_path / "sweep", classes=100, **options)
+    alone = reproduce("exemplar-stl10", data, tmp_path / "alone", classes=100, **options)
+    assert sweep.rows[1]["trained_classes"] == alone.summary["trained_classes"]
 
 
 def test_caltech_takes_features_from_other_images(tmp_path, model):

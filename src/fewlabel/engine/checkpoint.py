@@ -93,12 +93,16 @@ class Checkpointer:
         return self._origin
 
     def compute_once(self, name: str, compute: Callable[[], Mapping[str, Any]]) -> Arrays:
-        """Return the arrays that `compute` gives, calling it only once in the whole run."""
-        path = self._folder / f"{_hash_text(name)}.result"
+        """Return the arrays that `compute` gives, calling it only once in the whole run.
+
+        Inside another `compute`, the name need only be unique there.
+        """
+        outer = self._scope
+        path = self._folder / f"{_hash_text(outer + name)}.result"
         if not self.process_group.broadcast(path.exists()):
             self._scope = path.stem
             arrays = {key: np.array(value, order="C") for key, value in compute().items()}
-            self._scope = ""
+            self._scope = outer
             if self.process_group.is_rank_zero:
                 self._write(path, safetensors.numpy.save(arrays))
                 for state in self._folder.glob(f"{path.stem}-*.state"):

@@ -71,9 +71,9 @@ class SurrogateObjective(nn.Module):
         self._samples = samples or 2**31
         self._classes = np.arange(len(seeds)) if classes is None else classes
         self.network = network
-        self.seeds, self.classes = len(seeds), int(self._classes.max()) + 1
-        self._active = self.seeds
-        self.head = build_head(network.width, self.classes)
+        self.seed_count, self.class_count = len(seeds), int(self._classes.max()) + 1
+        self._active = self.seed_count
+        self.head = build_head(network.width, self.class_count)
         self._key = int(torch.randint(2**62, ()))
         self.training_error = nn.Buffer(torch.ones(()))  # a running mean over about 20 steps
 
@@ -89,7 +89,7 @@ class SurrogateObjective(nn.Module):
 
     def activate_seeds(self, count: int) -> None:
         """Train on the first `count` seeds alone. Merged classes need them all."""
-        self._active = min(count, self.seeds)
+        self._active = min(count, self.seed_count)
 
     def render_fixed_views(self, seeds: Indices, samples: Indices) -> Tensor:
         """Render view `samples[i]` of seed `seeds[i]`, which is the same at every call."""
@@ -100,7 +100,7 @@ class SurrogateObjective(nn.Module):
     @torch.no_grad()
     def measure_validation_error(self) -> float:
         """Measure the error on views that training never sees."""
-        was_training, count = self.training, self.seeds
+        was_training, count = self.training, self.seed_count
         self.eval()
         wrong = 0
         for rows in np.array_split(np.arange(_VALIDATION_VIEWS), 8):

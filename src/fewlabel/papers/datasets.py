@@ -1,10 +1,12 @@
 """Read the papers' data sets from their official files, or any data set from class folders."""
 
 import gzip
+import os
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +22,8 @@ from fewlabel.progress import Reporter
 
 _SVHN_VALIDATION = {"train": 400, "extra": 200}  # images of each class
 _HELD_OUT_SHARE, _MOST_HELD_OUT = 0.4, 10_000
-# In a data set with no test split, this many images of each class serve for validation. They come
-# first in their class, and are never tested on.
+# Where any image may be drawn for testing, this many of each class are kept for validation. They
+# come first in their class.
 RESERVED = 15
 
 
@@ -93,19 +95,33 @@ def read_benchmark(
     stack: str | None = None,
     *,
     validating: bool = False,
+    reserve: bool = False,
 ) -> Benchmark:
-    """Read a data set. Only class folders are resized, to `size` or else to their typical side."""
+    """Read a data set. Only class folders are resized, to `size` or else to their typical side.
+
+    `reserve` is for a protocol that draws its own test images from class folders. Validation then
+    reads only the `RESERVED` images of each class.
+    """
     for pattern, read in _FORMATS.items():
         if found := sorted([*folder.glob(pattern), *folder.glob(f"*/{pattern}")]):
             try:
                 data, read_test = read(found[0].parent)
-                return _hold_out(data) if validating else replace(data, test=_check(read_test()))
+                data = data if validating else replace(data, test=_check(read_test()))
             except (ValueError, EOFError, KeyError, OSError) as error:
                 raise FewlabelError(
                     f"The data set in {found[0].parent} is incomplete or damaged ({error}). "
                     "Download it again."
                 ) from error
-    return _read_class_folders(folder, size, reporter, stack, validating)
+            return _hold_out(data) if validating else data
+
+    train, test = _find_split(folder, "train", reporter), []
+    if reserve:
+        reserved, others = _reserve(train)
+        train = reserved if validating else reserved + others
+    elif not validating:
+        test = _find_split(folder, "test", reporter)
+    data = _read_entries(train, test, size, reporter, stack)
+    return _hold_out(data) if validating and not reserve else replace(data, validating=validating)
 
 
 def _hold_out(data: Benchmark) -> Benchmark:
@@ -211,21 +227,18 @@ def _read_svhn(folder: Path) -> _Opened:
     return data, partial(read_split, "test")
 
 
-def _read_class_folders(
-    folder: Path, size: int | None, reporter: Reporter, stack: str | None, validating: bool
-) -> Benchmark:
-    def find_split(purpose: Purpose) -> list[Entry]:
-        found = find_labeled(folder, None, purpose, reporter)
-        if all(entry.label is None for entry in found):
-            raise make_no_labels_error(len(found))
-        return [entry for entry in found if entry.label is not None]
+def _find_split(folder: Path, purpose: Purpose, reporter: Reporter) -> list[Entry]:
+    found = find_labeled(folder, None, purpose, reporter)
+    if all(entry.label is None for entry in found):
+        raise make_no_labels_error(len(found))
+    return [entry for entry in found if entry.label is not None]
 
-    train, test = find_split("train"), find_split("test")
+
+def _read_entries(
+    train: list[Entry], test: list[Entry], size: int | None, reporter: Reporter, stack: str | None
+) -> Benchmark:
     held_out = {entry.name for entry in test} - {entry.name for entry in train}
-    entries = train + [entry for entry in test if entry.name in held_out and not validating]
-    if not held_out:
-        reserved, others = _reserve(entries)
-        entries = reserved if validating else reserved + others
+    entries = train + [entry for entry in test if entry.name in held_out]
     size = size or int(np.clip(max(measure_typical_shape(entries, stack) or [0]), 8, 96))
     images = read_images(entries, Decoding(size=size, stack=stack), reporter)
     if images.failures:
@@ -235,18 +248,18 @@ def _read_class_folders(
     whole = Split(images.pixels, np.array([classes[name] for name in names]))
     end = sum(entry.name not in held_out for entry in images.entries)
     data = Benchmark(train=whole[:end], preprocessing=images.preprocessing, classes=[*classes])
-    if not held_out:
-        return replace(data, validating=validating)
-    return _hold_out(data) if validating else replace(data, test=whole[end:])
+    return replace(data, test=whole[end:]) if held_out else data
 
 
 def _reserve(entries: list[Entry]) -> tuple[list[Entry], list[Entry]]:
-    """Split off `RESERVED` random images of each class: the same ones, whatever the seed."""
+    """Split off `RESERVED` images of each class.
+
+    A hash of the file's name picks them, so that other copies of the data set give the same ones.
+    """
     reserved: list[Entry] = []
     others: list[Entry] = []
     counts: Counter[object] = Counter()
-    for row in np.random.default_rng(0).permutation(len(entries)):
-        entry = entries[row]
+    for entry in sorted(entries, key=lambda e: sha256(os.fsencode(Path(e.name).name)).digest()):
         counts[entry.label] += 1
         (reserved if counts[entry.label] <= RESERVED else others).append(entry)
     return reserved, others

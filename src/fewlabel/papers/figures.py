@@ -49,9 +49,10 @@ class BarPlot:
     def draw(self, axes: Axes, rows: Rows) -> None:
         places = np.arange(len(rows))
         labels = [", ".join(str(row[name]) for name in self.names) for row in rows]
-        axes.barh(
+        bars = axes.barh(
             places, _to_percent(rows, self.y), xerr=_to_percent(rows, "spread"), label="fewlabel"
         )
+        axes.bar_label(bars, fmt="%.2f", label_type="center", color="white")
         if any(row.get("paper") for row in rows):
             axes.plot(_to_percent(rows, "paper"), places, "D", color="darkorange", label="paper")
             axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)

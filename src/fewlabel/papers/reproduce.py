@@ -81,7 +81,14 @@ def run(
     hardware = Hardware.choose(options.device)
     experiment, size = _EXPERIMENTS[options.experiment]
     with open_checkpointer(out, options, started, reporter) as checkpointer:
-        data = read_benchmark(folder, size, reporter, options.stack, validating=options.validation)
+        data = read_benchmark(
+            folder,
+            size,
+            reporter,
+            options.stack,
+            validating=options.validation,
+            reserve=options.experiment == "exemplar-caltech101",
+        )
         started = checkpointer.begin(data=data.list_arrays())
         trainer = Trainer(
             hardware=hardware, seed=options.seed, reporter=reporter, checkpointer=checkpointer
@@ -104,6 +111,6 @@ def run(
         method = f"{result.method} It took {facts['minutes']} minutes on {facts['hardware']}."
         result = replace(result, method=method, summary=result.summary | facts)
         if data.validating:
-            result = replace(result, title=f"{result.title}, on validation images")
+            result = result.mark_as_validation()
         result.write(output)
     return result

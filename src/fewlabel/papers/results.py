@@ -2,9 +2,9 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from fewlabel.inference.model import Model
 from fewlabel.inference.model_folder import read_model_manifest, save_model
@@ -29,6 +29,11 @@ class Result:
     figure: list[BarPlot | LinePlot | ImageGrid]
     summary: Row = field(default_factory=dict)
     model: Model | None = None
+
+    def mark_as_validation(self) -> Self:
+        """Say so in the title, and drop the papers' figures, which are for test images."""
+        rows = [{k: v for k, v in row.items() if not k.startswith("paper")} for row in self.rows]
+        return replace(self, title=f"{self.title}, on validation images", rows=rows)
 
     def format_markdown(self) -> str:
         """Format the rows as a Markdown table, followed by the method."""

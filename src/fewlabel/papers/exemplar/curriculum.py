@@ -27,8 +27,8 @@ class Curriculum(nn.Module):
         # Not the objective itself, which a checkpoint would then hold twice.
         self._is_learned = lambda: objective.training_error < _LEARNED
         self._activate = objective.activate_seeds
-        self._first = _FIRST_CLASSES if grow else objective.seeds
-        self._seeds, self._most_steps = objective.seeds, most_steps
+        self._first = _FIRST_CLASSES if grow else objective.seed_count
+        self._seeds, self._most_steps = objective.seed_count, most_steps
         self.progress = nn.Buffer(torch.zeros((), dtype=torch.float64))
 
     def forward(self, step: int, progress: float) -> float:

@@ -93,13 +93,13 @@ def evaluate_features(context: ExperimentContext, evaluation: Evaluation) -> Res
         "accuracy": rows[0]["accuracy"],
         "draws": scores[evaluation.protocols[0].name][:, 0].tolist(),
     }
+    method = f"The features are those of --init, with {preset.pooling} pooling."
     if trained:
         summary |= trained | {"settings": asdict(preset.settings)}
+        method = _describe_method(context, preset)
     return Result(
         title="Exemplar-CNN: accuracy of a linear SVM on frozen features",
-        method=_describe_method(context, preset)
-        if trained
-        else f"The features are those of --init, with {preset.pooling} pooling.",
+        method=method + "".join(protocol.note for protocol in evaluation.protocols),
         rows=rows,
         figure=[BarPlot(names=["protocol"], y="accuracy")],
         summary=summary,
@@ -266,9 +266,9 @@ def _estimate_scoring_seconds(
         return _extract_features(context, network, preset, evaluation, sample.pixels)
 
     width = extract(data.train[:2]).shape[1]
-    fitting = sum(protocol.seconds for protocol in evaluation.protocols)
+    fitting = sum(protocol.estimate_seconds(width) for protocol in evaluation.protocols)
     extracting = context.estimate_seconds(extract, len(data.train) + len(data.require_test()))
-    return extracting + fitting * width / protocols.TIMED_WIDTH
+    return extracting + fitting
 
 
 def _summarise_accuracy(values: np.ndarray) -> Row:

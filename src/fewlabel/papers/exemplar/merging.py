@@ -14,7 +14,7 @@ _NEAREST = 10
 _SHARED_TO_MERGE = 4
 
 
-def find_nearest_patches(scores: Iterable[Tensor]) -> Indices:
+def find_nearest_patches(scores: Iterable[Tensor]) -> Tensor:
     """Find each class's 10 likeliest patches, given batches of scores, (patches, classes).
 
     Patches are ranked by probability. By raw score, the few patches with the strongest features
@@ -27,7 +27,7 @@ def find_nearest_patches(scores: Iterable[Tensor]) -> Indices:
         best, nearest = torch.cat([best, likelihood]), torch.cat([nearest, rows])
         best, places = best.topk(min(_NEAREST, len(best)), dim=0)
         nearest = nearest.gather(0, places)
-    return nearest.T.numpy()
+    return nearest.T.contiguous()
 
 
 def merge_classes(nearest: Indices) -> tuple[Indices, Indices]:

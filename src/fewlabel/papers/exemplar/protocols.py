@@ -11,7 +11,7 @@ from fewlabel.papers.datasets import RESERVED, Benchmark
 from fewlabel.papers.exemplar.svm import LinearSVM
 
 _REPEATS = 10
-TIMED_WIDTH = 5600
+_TIMED_WIDTH = 5600
 
 # The rows to train on and to test on, among the training images followed by the test images.
 Draws = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -28,7 +28,13 @@ class Protocol:
     draws: Callable[[Benchmark, np.random.Generator], Draws]
     paper: float
     paper_by_class: float | None = None
-    seconds: float = 15  # about what its SVMs take on two cores, for `TIMED_WIDTH` features
+    note: str = ""  # where it departs from its name, or from the paper
+    seconds: float = 15  # about what its SVMs take on two cores, for `_TIMED_WIDTH` features
+    growth: int = 1  # the power of the width that this time grows with
+
+    def estimate_seconds(self, width: int) -> float:
+        """Estimate the time of its SVMs on features of this width."""
+        return self.seconds * (width / _TIMED_WIDTH) ** self.growth
 
     def evaluate(self, features: Tensor, data: Benchmark, seed: int) -> np.ndarray:
         """Fit an SVM on each draw, and return its accuracy and its mean per-class accuracy."""
@@ -81,18 +87,27 @@ def _draw_caltech(data: Benchmark, rng: np.random.Generator) -> Draws:
         )
 
 
-STL10 = Protocol(name="STL-10, 10 folds", draws=_draw_folds, paper=0.674)
+STL10 = Protocol(
+    name="STL-10, 10 folds",
+    draws=_draw_folds,
+    paper=0.674,
+    note=" In validation, or with no official folds, ten draws of 100 a class stand in.",
+)
 CIFAR10_REDUCED = Protocol(
     name="CIFAR-10, 400 a class",
     draws=lambda data, rng: _draw_per_class(data, 400, rng),
     paper=0.693,
     seconds=150,
 )
-CIFAR10 = Protocol(name="CIFAR-10", draws=_draw_all, paper=0.775, seconds=200)
+CIFAR10 = Protocol(name="CIFAR-10", draws=_draw_all, paper=0.775, seconds=200, growth=2)
 CALTECH101 = Protocol(
     name="Caltech-101, 30 a class",
     draws=_draw_caltech,
     paper=0.766,
     paper_by_class=0.741,
+    note=(
+        f" {RESERVED} of a class's 30 training images are the same in every draw. Validation uses"
+        " only those, two thirds of them for training."
+    ),
     seconds=240,
 )

@@ -17,7 +17,7 @@ class ExemplarSettings:
 
     `method` is one of:
 
-    - "surrogate": the paper's linear classifier, trained by SGD after a warm-up on few classes.
+    - "linear": the paper's classifier of surrogate classes, trained by SGD after a warm-up.
     - "cosine": the same classes under a cosine classifier, added gradually, and trained by Muon.
     - "contrast": no classifier. The views in a batch are contrasted with each other, as in `fit`.
     """
@@ -31,7 +31,7 @@ class ExemplarSettings:
     batch: int = 128
     warm_up_classes: int = 100
     merge: bool = False
-    method: Literal["surrogate", "cosine", "contrast"] = "surrogate"
+    method: Literal["linear", "cosine", "contrast"] = "linear"
 
     def __post_init__(self) -> None:
         if self.classes < 2 or (self.samples is not None and self.samples < 1):

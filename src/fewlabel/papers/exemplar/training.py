@@ -50,7 +50,7 @@ def train_exemplar(
     if settings.method == "contrast":
         return network, {"steps": training.contrast_views(seeds, budget)}
 
-    steps = training.warm_up(seeds, budget) if settings.method == "surrogate" else 0
+    steps = training.warm_up(seeds, budget) if settings.method == "linear" else 0
     share = _SHARE_BEFORE_MERGING if settings.merge else 1.0
     objective = training.build_objective("Classes", seeds)
     first = budget.subtract_steps(steps).take_share(share)
@@ -61,7 +61,7 @@ def train_exemplar(
         steps += training.learn_classes("Merged classes", objective, rest, grow=False)
     return network, {
         "steps": steps,
-        "trained_classes": objective.classes,
+        "trained_classes": objective.class_count,
         "training_error": float(objective.training_error),
         "surrogate_error": objective.measure_validation_error(),
     }
@@ -148,9 +148,11 @@ class _Training:
         unchanged = replace(self.views, augmentations=Transformations())
         with self.trainer.fork_rng("Patches") as rng:
             patches = self.settings.sample_seeds(self.views.pixels, count, rng)
-            nearest = find_nearest_patches(
+            scores = (
                 objective.head(self.network(unchanged.draw(patches[rows], rng)))
                 for rows in np.array_split(np.arange(count), 1 + count // 256)
             )
-        kept, classes = merge_classes(nearest)
+            # Saved, since on other hardware a resumed run could round its way to other classes.
+            nearest = self.trainer.compute_once("Nearest", lambda: find_nearest_patches(scores))
+        kept, classes = merge_classes(nearest.numpy())
         return patches[kept], classes
