@@ -1,6 +1,6 @@
 """Spatial pyramid pooling of every hidden layer, which gives features for any image size."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 
 import torch
@@ -8,6 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fewlabel.models.network import Network
+
+_POOLS: list[Callable[[Tensor, int], Tensor]] = [
+    functional.adaptive_avg_pool2d,
+    functional.adaptive_max_pool2d,
+]
 
 
 class Pyramid(nn.Module):
@@ -31,7 +36,6 @@ class TwoScalePyramid(nn.Module):
     """
 
     _GRIDS = (1, 2, 3)
-    _POOLS = (functional.adaptive_avg_pool2d, functional.adaptive_max_pool2d)
 
     def __init__(self, network: Network, *, mirror: bool) -> None:
         super().__init__()
@@ -44,7 +48,7 @@ class TwoScalePyramid(nn.Module):
         for both in zip(
             _compute_maps(self.network, images), _compute_maps(self.network, copy), strict=True
         ):
-            for grid, pool in product(self._GRIDS, self._POOLS):
+            for grid, pool in product(self._GRIDS, _POOLS):
                 large, small = (pool(maps, grid) for maps in both)
                 cells = (large + small.flip(flipped)).sqrt()
                 if self._mirror:
