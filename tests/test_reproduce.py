@@ -28,7 +28,7 @@ PAPER = TINY | {"settings": "paper", "classes": 50}
 
 @pytest.fixture(autouse=True)
 def _small_protocols(monkeypatch):
-    monkeypatch.setattr(benchmarks, "_SVHN_VALIDATION", {"train": 2, "extra": 1})
+    monkeypatch.setattr("fewlabel.papers.official_files._SVHN_VALIDATION", {"train": 2, "extra": 1})
     monkeypatch.setattr(protocols, "_REPEATS", 2)
 
 

@@ -11,7 +11,7 @@ from fewlabel.config import ExperimentOptions
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.checkpoint import Arrays, Checkpointer
 from fewlabel.engine.trainer import Trainer
-from fewlabel.papers.datasets import Benchmark, Split
+from fewlabel.papers.benchmark import Benchmark, Split
 from fewlabel.papers.results import Row
 
 

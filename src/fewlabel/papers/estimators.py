@@ -25,7 +25,7 @@ from fewlabel.fit.labels import Labels
 from fewlabel.fit.reading import read_for_training
 from fewlabel.inference.parts import apply_in_parts, join_parts
 from fewlabel.inference.runtime import compute_outputs
-from fewlabel.papers.datasets import Split
+from fewlabel.papers.benchmark import Split
 from fewlabel.papers.disturb.presets import CIFAR10
 from fewlabel.papers.disturb.training import DisturbSettings, train_disturbed
 from fewlabel.papers.exemplar.pyramid import Pyramid

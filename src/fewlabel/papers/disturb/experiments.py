@@ -10,8 +10,8 @@ from fewlabel.augment import scale_pixels
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.schedules import compute_trapezoid_factor
 from fewlabel.engine.trainer import Trainer
+from fewlabel.papers.benchmark import Split
 from fewlabel.papers.context import ExperimentContext
-from fewlabel.papers.datasets import Split
 from fewlabel.papers.disturb import presets as disturb_presets
 from fewlabel.papers.disturb.presets import Preset
 from fewlabel.papers.disturb.projection import ProjectionObjective

@@ -9,8 +9,8 @@ import numpy as np
 from fewlabel.engine.budget import Budget
 from fewlabel.engine.checkpoint import Arrays
 from fewlabel.engine.trainer import Trainer
+from fewlabel.papers.benchmark import Split
 from fewlabel.papers.context import ExperimentContext, summarise_values
-from fewlabel.papers.datasets import Split
 from fewlabel.papers.disturb.training import (
     SHORTENED,
     DisturbSettings,

@@ -18,7 +18,7 @@ from fewlabel.models.network import Network
 from fewlabel.models.notation import split_notation
 from fewlabel.objectives.disturb_label import DisturbLabelLoss
 from fewlabel.objectives.supervised import SupervisedObjective
-from fewlabel.papers.datasets import Split
+from fewlabel.papers.benchmark import Split
 from fewlabel.papers.optimisation import RecordingSchedule, build_sgd, build_step_schedule
 
 _WEIGHT_DECAY = 5e-4

@@ -18,8 +18,8 @@ from fewlabel.inference.model_folder import load_model
 from fewlabel.inference.runtime import compute_outputs
 from fewlabel.models.ensemble import Branch, Ensemble
 from fewlabel.models.network import Network
+from fewlabel.papers.benchmark import Split
 from fewlabel.papers.context import ExperimentContext, summarise_values
-from fewlabel.papers.datasets import Split
 from fewlabel.papers.exemplar import protocols
 from fewlabel.papers.exemplar.presets import PRESETS, Preset
 from fewlabel.papers.exemplar.protocols import Protocol

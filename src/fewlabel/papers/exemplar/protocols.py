@@ -7,7 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from fewlabel.errors import FewlabelError
-from fewlabel.papers.datasets import RESERVED, Benchmark
+from fewlabel.papers.benchmark import Benchmark
+from fewlabel.papers.datasets import RESERVED
 from fewlabel.papers.exemplar.svm import LinearSVM
 
 _REPEATS = 10
