@@ -23,7 +23,8 @@ def find_nearest_patches(scores: Iterable[Tensor]) -> Tensor:
     best, nearest, start = torch.empty(0), torch.empty(0, dtype=torch.int64), 0
     for batch in scores:
         likelihood = batch.float().log_softmax(dim=1).cpu()
-        rows = torch.arange(start, start := start + len(batch))[:, None].expand_as(likelihood)
+        rows = torch.arange(start, start + len(batch))[:, None].expand_as(likelihood)
+        start += len(batch)
         best, nearest = torch.cat([best, likelihood]), torch.cat([nearest, rows])
         best, places = best.topk(min(_NEAREST, len(best)), dim=0)
         nearest = nearest.gather(0, places)
