@@ -47,7 +47,7 @@ def test_official_files_are_read_as_written(tmp_path, name):
     assert np.array_equal(data.test.pixels, images)
     assert np.array_equal(data.test.labels, labels)
     if name == "svhn":
-        assert np.bincount(data.validation.labels).tolist() == [3, 3, 3]
+        assert np.bincount(data.papers_validation.labels).tolist() == [3, 3, 3]
         assert np.bincount(data.train.labels).tolist() == [5, 5, 5]
     else:
         assert np.array_equal(data.train.pixels, images)
@@ -79,6 +79,7 @@ def test_validation_gives_the_same_result_whatever_the_test_folder_holds(tmp_pat
     assert result.summary["scored_on"] == "validation images"
     assert "paper" not in result.rows[0]
     assert "9 training images" in result.method
+    assert "stand in for the official folds" in result.method
 
 
 def test_caltechs_validation_images_are_never_tested_on(tmp_path):
@@ -140,6 +141,7 @@ def test_each_experiment_writes_its_table_and_figure(tmp_path, experiment):
     }
     if experiment in ("exemplar-stl10", "exemplar-cifar10"):
         assert 0.8 < results["accuracy"] <= 1
+        assert "stand in" not in results["method"]
     if experiment == "disturb-mnist":
         assert [row["alpha"] for row in results["rows"][:4]] == [0, 0, 0.2, 0.1]
     if experiment == "disturb-projection":

@@ -355,7 +355,7 @@ class ExperimentOptions(RunOptions):
         None, "Exemplar-CNN: score this model's features, and train none.", metavar="MODEL"
     )
     validation: bool = declare(
-        False, "For tuning: score on held-out training images, and read no test image."
+        False, "For tuning: score on held-out training images, in place of the test images."
     )
     settings: PresetName | None = declare(None, "Exemplar-CNN: whose settings to use.")
     classes: int | None = declare(

@@ -43,7 +43,7 @@ class Benchmark:
     validating: bool = False
     preprocessing: Preprocessing
     classes: list[str] = field(default_factory=list)  # names, where the files have them
-    validation: Split | None = None
+    papers_validation: Split | None = None  # where the paper sets its own aside, as on SVHN
     unlabeled: Pixels | None = None
     folds: list[np.ndarray] = field(default_factory=list)  # of rows in `train`
 

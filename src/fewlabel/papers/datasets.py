@@ -53,8 +53,8 @@ def read_benchmark(
 
 def _hold_out(data: Benchmark) -> Benchmark:
     """Put validation images in the place of the test split: the same ones, whatever the seed."""
-    if data.validation:
-        return replace(data, test=data.validation, validation=None, validating=True)
+    if data.papers_validation:
+        return replace(data, test=data.papers_validation, papers_validation=None, validating=True)
     share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(data.train))
     held_out = np.zeros(len(data.train), bool)
     for rows in data.train.shuffle_by_class(np.random.default_rng(0)):

@@ -33,7 +33,11 @@ class LinePlot:
             else:
                 axes.errorbar(x, y, _to_percent(line, self.spread), marker="o", ms=3, label=label)
         axes.set(xlabel=_format_column(self.x), ylabel=f"{_format_column(self.y)}, %")
-        axes.set_xscale("log" if self.log_x else "linear")
+        if self.log_x:
+            axes.set_xscale("log")
+            ticks = sorted({row[self.x] for row in rows} - {0})
+            axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks], fontsize=8)
+            axes.minorticks_off()
         axes.grid(alpha=0.3)
         if self.series:
             axes.legend()

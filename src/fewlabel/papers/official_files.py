@@ -120,7 +120,7 @@ def _read_svhn(folder: Path) -> _Opened:
             members = whole.shuffle_by_class(np.random.default_rng(0))
             validation.append(whole[np.concatenate([rows[:count] for rows in members])])
             train.append(whole[np.concatenate([rows[count:] for rows in members])])
-    data = _build_benchmark(concatenate(train), validation=concatenate(validation))
+    data = _build_benchmark(concatenate(train), papers_validation=concatenate(validation))
     return data, partial(read_split, "test")
 
 

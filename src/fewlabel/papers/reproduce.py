@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,34 +27,42 @@ from fewlabel.progress import Reporter
 
 _SECONDS_TO_FINISH = 2.0
 
-# Each experiment, and the size that it reads class folders at, if not at their own.
-_EXPERIMENTS: dict[Experiment, tuple[Callable[[ExperimentContext], Result], int | None]] = {
-    "exemplar-stl10": (partial(exemplar.evaluate_features, evaluation=exemplar.STL10), 96),
-    "exemplar-cifar10": (partial(exemplar.evaluate_features, evaluation=exemplar.CIFAR10), None),
-    "exemplar-caltech101": (
-        partial(exemplar.evaluate_features, evaluation=exemplar.CALTECH101),
-        150,
-    ),
-    "exemplar-classes": (exemplar.sweep_classes, 96),
-    "exemplar-samples": (exemplar.sweep_samples, 96),
-    "exemplar-merging": (exemplar.compare_merging, 96),
-    "disturb-mnist": (partial(disturb.compare_regularisers, preset=disturb_presets.MNIST), 28),
-    "disturb-svhn": (partial(disturb.compare_regularisers, preset=disturb_presets.SVHN), 32),
-    "disturb-cifar10": (partial(disturb.compare_regularisers, preset=disturb_presets.CIFAR10), 32),
-    "disturb-cifar100": (
-        partial(disturb.compare_regularisers, preset=disturb_presets.CIFAR100),
-        32,
-    ),
-    "disturb-imagenet": (
-        partial(disturb.compare_regularisers, preset=disturb_presets.IMAGENET),
-        256,
-    ),
-    "disturb-alpha": (disturb.sweep_alpha, None),
-    "disturb-curves": (disturb.record_curves, None),
-    "disturb-soft-labels": (disturb.compare_soft_labels, None),
-    "disturb-ensemble": (disturb.compare_ensemble, None),
-    "disturb-little-data": (disturb.sweep_data_share, None),
-    "disturb-projection": (disturb.project_labels, None),
+
+@dataclass(frozen=True)
+class _Plan:
+    """An experiment's function, and how it reads class folders: see `read_benchmark`."""
+
+    measure: Callable[[ExperimentContext], Result]
+    size: int | None = None
+    reserve: bool = False
+
+
+def _plan_evaluation(evaluation: exemplar.Evaluation, **reading: Any) -> _Plan:
+    return _Plan(partial(exemplar.evaluate_features, evaluation=evaluation), **reading)
+
+
+def _plan_table(preset: disturb_presets.Preset, size: int) -> _Plan:
+    return _Plan(partial(disturb.compare_regularisers, preset=preset), size)
+
+
+_EXPERIMENTS: dict[Experiment, _Plan] = {
+    "exemplar-stl10": _plan_evaluation(exemplar.STL10, size=96),
+    "exemplar-cifar10": _plan_evaluation(exemplar.CIFAR10),
+    "exemplar-caltech101": _plan_evaluation(exemplar.CALTECH101, size=150, reserve=True),
+    "exemplar-classes": _Plan(exemplar.sweep_classes, size=96),
+    "exemplar-samples": _Plan(exemplar.sweep_samples, size=96),
+    "exemplar-merging": _Plan(exemplar.compare_merging, size=96),
+    "disturb-mnist": _plan_table(disturb_presets.MNIST, size=28),
+    "disturb-svhn": _plan_table(disturb_presets.SVHN, size=32),
+    "disturb-cifar10": _plan_table(disturb_presets.CIFAR10, size=32),
+    "disturb-cifar100": _plan_table(disturb_presets.CIFAR100, size=32),
+    "disturb-imagenet": _plan_table(disturb_presets.IMAGENET, size=256),
+    "disturb-alpha": _Plan(disturb.sweep_alpha),
+    "disturb-curves": _Plan(disturb.record_curves),
+    "disturb-soft-labels": _Plan(disturb.compare_soft_labels),
+    "disturb-ensemble": _Plan(disturb.compare_ensemble),
+    "disturb-little-data": _Plan(disturb.sweep_data_share),
+    "disturb-projection": _Plan(disturb.project_labels),
 }
 
 
@@ -79,15 +87,15 @@ def run(
     if options.init and out.resolve() in Path(options.init).resolve().parents:
         raise FewlabelError(f"--init lies inside {out}. Choose another folder for these results.")
     hardware = Hardware.choose(options.device)
-    experiment, size = _EXPERIMENTS[options.experiment]
+    plan = _EXPERIMENTS[options.experiment]
     with open_checkpointer(out, options, started, reporter) as checkpointer:
         data = read_benchmark(
             folder,
-            size,
+            plan.size,
             reporter,
             options.stack,
             validating=options.validation,
-            reserve=options.experiment == "exemplar-caltech101",
+            reserve=plan.reserve,
         )
         started = checkpointer.begin(data=data.list_arrays())
         trainer = Trainer(
@@ -101,7 +109,7 @@ def run(
             checkpointer=checkpointer,
             deadline=deadline,
         )
-        result = experiment(context)
+        result = plan.measure(context)
         facts = {
             "experiment": options.experiment,
             "scored_on": data.describe_scored(),

@@ -97,7 +97,10 @@ class Runner:
             found["probabilities"] = predict_probabilities(
                 trained.classifier, self._test, data.preprocessing
             )
-            others = {"training": train.thin(_TRAINING_IMAGES), "validation": data.validation}
+            others = {
+                "training": train.thin(_TRAINING_IMAGES),
+                "validation": data.papers_validation,
+            }
             for kind, split in others.items():
                 if split:
                     found[f"{kind}_error"] = measure_error(

@@ -99,7 +99,7 @@ def evaluate_features(context: ExperimentContext, evaluation: Evaluation) -> Res
         method = _describe_method(context, preset)
     return Result(
         title="Exemplar-CNN: accuracy of a linear SVM on frozen features",
-        method=method + "".join(protocol.note for protocol in evaluation.protocols),
+        method=method + "".join(p.describe_departure(context.data) for p in evaluation.protocols),
         rows=rows,
         figure=[BarPlot(names=["protocol"], y="accuracy")],
         summary=summary,
@@ -157,7 +157,10 @@ def sweep_samples(context: ExperimentContext) -> Result:
         title="Exemplar-CNN: the number of samples of each class",
         method=_describe_method(context, preset),
         rows=rows,
-        figure=[LinePlot(x="samples", y="accuracy", series="features", log_x=True)],
+        figure=[
+            LinePlot(x="samples", y="accuracy", series="features", spread="spread", log_x=True),
+            LinePlot(x="samples", y="surrogate_error", series="features", log_x=True),
+        ],
     )
 
 
@@ -197,11 +200,9 @@ def _sweep(
         point = context.run_once(
             ", ".join(f"{key} {value}" for key, value in change.items()), measure
         )
-        rows.append(
-            change
-            | _summarise_accuracy(point.pop(protocols.STL10.name)[:, 0])
-            | _round_figures(point)
-        )
+        accuracy = _summarise_accuracy(point.pop(protocols.STL10.name)[:, 0])
+        rows.append(change | accuracy | _round_figures(point))
+        context.trainer.reporter.say(f"Accuracy: {accuracy['accuracy']:.1%}")
     return rows
 
 

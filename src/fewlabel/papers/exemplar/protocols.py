@@ -29,7 +29,7 @@ class Protocol:
     draws: Callable[[Benchmark, np.random.Generator], Draws]
     paper: float
     paper_by_class: float | None = None
-    note: str = ""  # where it departs from its name, or from the paper
+    describe_departure: Callable[[Benchmark], str] = lambda data: ""  # from the paper's protocol
     seconds: float = 15  # about what its SVMs take on two cores, for `_TIMED_WIDTH` features
     growth: int = 1  # the power of the width that this time grows with
 
@@ -60,6 +60,10 @@ def _draw_folds(data: Benchmark, rng: np.random.Generator) -> Draws:
     return ((fold, _list_test_rows(data)) for fold in data.folds)
 
 
+def _describe_folds(data: Benchmark) -> str:
+    return "" if data.folds else " Ten draws of 100 a class stand in for the official folds."
+
+
 def _draw_per_class(data: Benchmark, each: int, rng: np.random.Generator) -> Draws:
     for _ in range(_REPEATS):
         rows = [members[:each] for members in data.train.shuffle_by_class(rng)]
@@ -88,11 +92,17 @@ def _draw_caltech(data: Benchmark, rng: np.random.Generator) -> Draws:
         )
 
 
+def _describe_caltech(data: Benchmark) -> str:
+    if data.validating:
+        return f" Each draw splits a class's {RESERVED} reserved images, two thirds for training."
+    return f" {RESERVED} of a class's 30 training images are the same in every draw."
+
+
 STL10 = Protocol(
     name="STL-10, 10 folds",
     draws=_draw_folds,
     paper=0.674,
-    note=" In validation, or with no official folds, ten draws of 100 a class stand in.",
+    describe_departure=_describe_folds,
 )
 CIFAR10_REDUCED = Protocol(
     name="CIFAR-10, 400 a class",
@@ -106,9 +116,6 @@ CALTECH101 = Protocol(
     draws=_draw_caltech,
     paper=0.766,
     paper_by_class=0.741,
-    note=(
-        f" {RESERVED} of a class's 30 training images are the same in every draw. Validation uses"
-        " only those, two thirds of them for training."
-    ),
+    describe_departure=_describe_caltech,
     seconds=240,
 )

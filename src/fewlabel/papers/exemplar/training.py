@@ -23,7 +23,7 @@ from fewlabel.papers.optimisation import PlateauSchedule, build_sgd
 
 _RATE, _WEIGHT_DECAY = 0.01, 5e-4
 _FALLING_ERROR = 0.5  # of chance
-_VIEWS_AN_EPOCH = 150  # of each class, where they are not fixed
+_VIEWS_AN_EPOCH = 150  # of each seed patch, where they are not fixed
 _PATCHES_FOR_MERGING = 12  # for each class; the journal had 100,000 images for 8,000
 _SHARE_BEFORE_MERGING = 0.6
 
@@ -129,7 +129,7 @@ class _Training:
         if isinstance(head, CosineClassifier):
             optimisers = build_muon_and_adam(nn.ModuleList([self.network, head.projection]))
             optimisers.append(head.build_optimiser(settings.batch))
-            most_steps = settings.classes * _VIEWS_AN_EPOCH // settings.batch
+            most_steps = objective.seed_count * _VIEWS_AN_EPOCH // settings.batch
             schedule = Curriculum(
                 objective, grow=grow, most_steps=most_steps if budget == Budget() else None
             )
