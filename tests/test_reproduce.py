@@ -156,12 +156,19 @@ def test_each_point_of_a_sweep_merges_its_own_classes(tmp_path):
     assert sweep.rows[1]["trained_classes"] == alone.summary["trained_classes"]
 
 
+def test_a_sweep_with_no_point_is_refused(tmp_path):
+    data = data_set(tmp_path, "stl10")[0]
+    with pytest.raises(FewlabelError, match="starts at 50 classes"):
+        reproduce("exemplar-classes", data, tmp_path / "out", classes=49, **TINY)
+
+
 def test_caltech_takes_features_from_other_images(tmp_path, model):
     data = write_classes(tmp_path / "data", each=33)
     with pytest.raises(FewlabelError, match="none may be trained on"):
         reproduce("exemplar-caltech101", data, tmp_path / "refused", **TINY)
     result = reproduce("exemplar-caltech101", data, tmp_path / "out", init=model, verbose=False)
     assert [(row["accuracy"], row["paper"]) for row in result.rows] == [(1, 0.766), (1, 0.741)]
+    assert "15 of a class's 30 training images are the same" in result.method
 
 
 def test_caltechs_protocol_takes_30_and_at_most_50_others():

@@ -37,8 +37,10 @@ class _Plan:
     reserve: bool = False
 
 
-def _plan_evaluation(evaluation: exemplar.Evaluation, **reading: Any) -> _Plan:
-    return _Plan(partial(exemplar.evaluate_features, evaluation=evaluation), **reading)
+def _plan_evaluation(
+    evaluation: exemplar.Evaluation, size: int | None = None, *, reserve: bool = False
+) -> _Plan:
+    return _Plan(partial(exemplar.evaluate_features, evaluation=evaluation), size, reserve)
 
 
 def _plan_table(preset: disturb_presets.Preset, size: int) -> _Plan:

@@ -111,10 +111,12 @@ def sweep_classes(context: ExperimentContext) -> Result:
     """Measure the accuracy against the number of surrogate classes (figure 3)."""
     preset = _choose_preset(context, "surrogate")
     counts = [count for count in _CLASS_COUNTS if count <= (context.options.classes or count)]
+    if not counts:
+        raise FewlabelError(f"This sweep starts at {_CLASS_COUNTS[0]} classes. Raise --classes.")
     changes = [{"classes": count, "samples": context.options.samples or 100} for count in counts]
     return Result(
         title="Exemplar-CNN: the number of surrogate classes",
-        method=_describe_method(context, preset),
+        method=_describe_sweep(context, preset),
         rows=_sweep(context, preset, changes),
         figure=[
             LinePlot(x="classes", y="accuracy", spread="spread", log_x=True),
@@ -155,7 +157,7 @@ def sweep_samples(context: ExperimentContext) -> Result:
         rows.append({"features": f"{row.pop('classes')} classes", **row})
     return Result(
         title="Exemplar-CNN: the number of samples of each class",
-        method=_describe_method(context, preset),
+        method=_describe_sweep(context, preset),
         rows=rows,
         figure=[
             LinePlot(x="samples", y="accuracy", series="features", spread="spread", log_x=True),
@@ -170,7 +172,7 @@ def compare_merging(context: ExperimentContext) -> Result:
     rows = _sweep(context, preset, [{"merge": False}, {"merge": True}])
     return Result(
         title="Exemplar-CNN: merging similar surrogate classes",
-        method=_describe_method(context, preset),
+        method=_describe_sweep(context, preset),
         rows=[{"classes": "merged" if row.pop("merge") else "one a seed", **row} for row in rows],
         figure=[BarPlot(names=["classes"], y="accuracy")],
     )
@@ -197,12 +199,11 @@ def _sweep(
             network, figures = _train(context, trainer, changed, STL10, left)
             return figures | _score(context, network, preset, STL10)
 
-        point = context.run_once(
-            ", ".join(f"{key} {value}" for key, value in change.items()), measure
-        )
+        name = ", ".join(f"{key} {value}" for key, value in change.items())
+        point = context.run_once(name, measure)
         accuracy = _summarise_accuracy(point.pop(protocols.STL10.name)[:, 0])
         rows.append(change | accuracy | _round_figures(point))
-        context.trainer.reporter.say(f"Accuracy: {accuracy['accuracy']:.1%}")
+        context.trainer.reporter.say(f"Accuracy with {name}: {accuracy['accuracy']:.1%}")
     return rows
 
 
@@ -288,3 +289,7 @@ def _describe_method(context: ExperimentContext, preset: Preset) -> str:
         f"from {len(_select_unlabeled(context)):,} {source}."
         f" The features have {preset.pooling} pooling. The spread is that of the draws."
     )
+
+
+def _describe_sweep(context: ExperimentContext, preset: Preset) -> str:
+    return _describe_method(context, preset) + protocols.STL10.describe_departure(context.data)

@@ -61,7 +61,7 @@ def _draw_folds(data: Benchmark, rng: np.random.Generator) -> Draws:
 
 
 def _describe_folds(data: Benchmark) -> str:
-    return "" if data.folds else " Ten draws of 100 a class stand in for the official folds."
+    return "" if data.folds else " Draws of up to 100 a class stand in for the official folds."
 
 
 def _draw_per_class(data: Benchmark, each: int, rng: np.random.Generator) -> Draws:

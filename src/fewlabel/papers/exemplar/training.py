@@ -135,7 +135,7 @@ class _Training:
             )
         else:
             optimisers = build_sgd(objective, _RATE, _WEIGHT_DECAY)
-            epoch = settings.classes * (settings.samples or _VIEWS_AN_EPOCH) // settings.batch
+            epoch = objective.seed_count * (settings.samples or _VIEWS_AN_EPOCH) // settings.batch
             schedule = PlateauSchedule(
                 objective.measure_validation_error, every=int(np.clip(epoch, 200, 2000))
             )
